@@ -1,0 +1,89 @@
+"""What every model is to the rest of gsadist: parameter rows in, outputs and statuses out."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Statistic = Literal["auc", "cmax", "tmax", "cmin", "trough", "time_above"]
+
+
+class Status(IntEnum):
+    """How a run ended. The numbers are part of the store format."""
+
+    PENDING = 0
+    OK = 1
+    OK_BY_FALLBACK = 2
+    STEP_LIMIT = 10
+    STEP_TOO_SMALL = 11
+    NOT_FINITE = 12
+    INVALID_DOSE = 13
+    EXCEPTION = 14
+    WRONG_SHAPE = 15
+    TIMED_OUT = 16
+    CRASHED = 17
+
+
+#: Statuses from here up are failures.
+FAILED = int(Status.STEP_LIMIT)
+
+REASONS = {
+    Status.STEP_LIMIT: "the solver reached its step limit",
+    Status.STEP_TOO_SMALL: "the solver's step vanished, as when a state grows without bound",
+    Status.NOT_FINITE: "a value was infinite or not a number",
+    Status.INVALID_DOSE: "a dose had a time before the start, a negative duration or no interval",
+    Status.EXCEPTION: "the function raised an exception",
+    Status.WRONG_SHAPE: "the function returned the wrong shape",
+    Status.TIMED_OUT: "the function did not return in time",
+    Status.CRASHED: "the function's process died",
+}
+
+
+class Window(NamedTuple):
+    """A PK metric over the times from `start` up to `end`."""
+
+    statistic: Statistic
+    start: float
+    end: float
+    threshold: float = 0.0
+
+
+class Request(NamedTuple):
+    """Which parameters the rows hold, and what to report. No `times` means an algebraic model."""
+
+    varied: tuple[str, ...]
+    compounds: tuple[str, ...]
+    times: tuple[float, ...]
+    windows: tuple[Window, ...] = ()
+
+    @property
+    def columns(self) -> int:
+        return len(self.times) + len(self.windows) or 1
+
+
+@dataclass
+class Batch:
+    """`values` is (row, ..., compound, column), times before metrics, and NaN for failed rows."""
+
+    values: np.ndarray
+    status: np.ndarray
+    #: One example of each kind of failure, where there is more to say than its status.
+    messages: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def failed(self) -> np.ndarray:
+        return self.status >= FAILED
+
+    def settle(self) -> "Batch":
+        """Fail the rows that are not finite, and blank every failed row."""
+        flat = self.values.reshape(len(self.status), int(np.prod(self.values.shape[1:])))
+        if not np.isfinite(flat).all():
+            self.status[~np.isfinite(flat).all(axis=1) & ~self.failed] = Status.NOT_FINITE
+        self.values[self.failed] = np.nan
+        return self
+
+
+def describe_failure(status: int, messages: dict[int, str]) -> str:
+    detail = f" ({messages[status]})" if status in messages else ""
+    return REASONS[Status(status)] + detail

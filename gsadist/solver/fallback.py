@@ -1,0 +1,118 @@
+"""Solves one run with SciPy's LSODA, which pivots, on the same equations as the fast solver."""
+
+import ctypes
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from gsadist.models.batch import Status
+from gsadist.solver import slots
+from gsadist.solver.driver import AUC, FRACTIONS, Job, follow
+
+_MAX_STEPS = 20_000
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+#: Older LSODA keeps its state in globals, and `catch_warnings` is process-wide.
+_one_at_a_time = threading.Lock()
+
+
+class Fallback:
+    """Uses lane 0 of a prepared work array. `derivatives` is the slot that `rates` writes."""
+
+    def __init__(
+        self,
+        job: Job,
+        work: np.ndarray,
+        addresses: Mapping[str, int],
+        derivatives: int,
+        atol: np.ndarray,
+    ):
+        self.job, self.work, self.lane, self.atol = job, work, work[:, 0], atol
+        self.kernels = {name: _KERNEL(address) for name, address in addresses.items()}
+        self.y = self.lane[job.states : job.states + len(atol)]
+        self.dy = self.lane[derivatives : derivatives + len(atol)]
+        work[slots.ACTIVE], self.lane[slots.ACTIVE], work[slots.THETA] = 0, 1, 1
+
+    def solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
+        """Fill `values` (compound, time) and `statistics` (track, statistic)."""
+        with _one_at_a_time, warnings.catch_warnings(action="ignore"):
+            return self._solve(row, values, statistics)
+
+    def _run(self, kernel: str) -> None:
+        self.kernels[kernel](self.work.ctypes.data)
+
+    def _rates(self, t: float, y: np.ndarray) -> np.ndarray:
+        self.lane[slots.T], self.y[:] = t, y
+        self._run("rates")
+        return self.dy.copy()
+
+    def _observe(self, t: float, y: np.ndarray, count: int) -> np.ndarray:
+        self.lane[slots.WHEN], self.y[:] = t, y
+        self._run("observe")
+        return self.lane[self.job.outputs : self.job.outputs + count].copy()
+
+    def _solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
+        from scipy.integrate import LSODA
+
+        job, lane, tiny, count = self.job, self.lane, self.job.resolution, len(values)
+        lane[job.inputs : job.inputs + len(row)] = row
+        self._run("start")
+        t, due, times = job.start, 0, [*job.times, np.inf]
+        while True:
+            lane[slots.T] = t
+            for _ in range(100):
+                self._run("jump")
+                if not lane[slots.FIRED]:
+                    break
+            else:
+                return Status.STEP_LIMIT
+            self._run("segment")
+            y = self.y.copy()
+            while times[due] <= t + tiny:
+                values[:, due], due = self._observe(times[due], y, count), due + 1
+            if t + tiny >= job.end:
+                statistics[:, AUC] = lane[job.tracks[:, 4].astype(int)]
+                return Status.OK_BY_FALLBACK
+            if not (np.isfinite(y).all() and np.isfinite(self._rates(t, y)).all()):
+                return Status.NOT_FINITE
+            stop = min(lane[slots.STOP], job.end)
+            rtol = max(lane[slots.RTOL] / 100, 1e-13)
+            solver = LSODA(self._rates, t, y, stop, rtol=rtol, atol=self.atol / 100,
+                           max_step=job.longest_step)  # fmt: skip
+            steps = 0
+            while solver.status == "running":
+                solver.step()
+                steps += 1
+                if not np.isfinite(solver.y).all():
+                    return Status.NOT_FINITE
+                if solver.status == "failed" or solver.t == solver.t_old:
+                    return Status.STEP_TOO_SMALL
+                if steps > _MAX_STEPS:
+                    return Status.STEP_LIMIT
+                while times[due] < solver.t - tiny:
+                    state = solver.dense_output()(times[due])
+                    values[:, due], due, steps = self._observe(times[due], state, count), due + 1, 0
+                if job.tracks[:, 5].any():
+                    self._follow(solver.t_old, solver.t, solver.dense_output(), count, statistics)
+            t, self.y[:] = stop, solver.y
+
+    def _follow(
+        self,
+        start: float,
+        end: float,
+        state: Callable[[float], np.ndarray],
+        count: int,
+        statistics: np.ndarray,
+    ) -> None:
+        h, margin = end - start, 2 * self.job.resolution
+        instants = start + FRACTIONS * h
+        inside = np.clip(instants, start + margin, end - margin)
+        samples = np.array(
+            [self._observe(when, state(t), count) for when, t in zip(inside, instants, strict=True)]
+        )
+        for kept, (compound, first, last, threshold, _, _) in zip(
+            statistics, self.job.tracks, strict=True
+        ):
+            if first <= start + h / 2 < last:
+                follow(tuple(samples[:, int(compound)]), start, h, threshold, kept, 0)
