@@ -1,5 +1,6 @@
 """Validated, immutable records whose errors name the key at fault."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -51,6 +52,9 @@ def _describe(error: ValidationError) -> str:
     ).lstrip(".")
     if worst["type"] == "value_error":
         message = str(worst["ctx"]["error"])
+    elif worst["type"] == "literal_error":
+        known = re.findall("'([^']*)'", worst["ctx"]["expected"])
+        message = f"{worst['input']!r:.60} is not a choice. {suggest(str(worst['input']), known)}"
     elif worst["type"] == "missing":
         message = "This key is required."
     elif worst["type"] in ("model_type", "dict_type"):
@@ -61,9 +65,13 @@ def _describe(error: ValidationError) -> str:
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
-    """Put `place` before the message of any InputError raised inside."""
+def located(place: str, joint: str = ": ") -> Iterator[None]:
+    """Put `place` before the message of any InputError raised inside.
+
+    With a `joint` of ".", a message that starts with a key becomes one longer key.
+    """
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{place}: {error}") from None
+        keyed = re.match(r"[a-z_]+([.\[]\S*)?: ", str(error))
+        raise type(error)(f"{place}{joint if keyed else ': '}{error}") from None

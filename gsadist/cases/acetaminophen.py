@@ -4,20 +4,16 @@ The model of Zurlinden & Reisfeld (2016) as Hsieh et al. (2018), doi:10.3389/fph
 analysed it. Units: umol, L, h, kg; outputs in ug/L. It tests methods and doses no patient.
 """
 
-import csv
-from importlib.resources import files
+import math
 from typing import Any
+
+from gsadist.cases.data import table
 
 MOLAR_MASS = {"APAP": 151.17, "AG": 327.28, "AS": 231.22}
 #: Fat, muscle, kidney, liver, rapidly and slowly perfused tissue.
 TISSUES = ("F", "M", "K", "L", "R", "S")
 VOLUMES = ("F", "K", "G", "L", "M", "BLA", "BLV", "S", "R")
 FLOWS = ("F", "K", "G", "LB", "M", "S", "R")
-
-
-def table(name: str) -> list[dict[str, str]]:
-    text = files("gsadist.cases").joinpath("data", name).read_text(encoding="utf-8")
-    return list(csv.DictReader(text.splitlines()))
 
 
 def model() -> dict[str, Any]:
@@ -91,4 +87,21 @@ def study(*, original_only: bool = False) -> dict[str, Any]:
         "doses": DOSES,
         "outputs": {"times": [0.5, 1, 1.5, 2, 4, 6, 8, 12], "transform": "log", "floor": 1e-9},
         "parameters": priors,
+        "calibration": {
+            "level": "population",
+            "residual_variance": [0.01, 0.5],
+            "priors": {
+                row["name"]: _population_prior(row)
+                for row in table("acetaminophen_calibration.csv")
+                if row["name"] in priors
+            },
+        },
     }
+
+
+def _population_prior(row: dict[str, str]) -> dict[str, Any]:
+    bounds = {key: math.exp(float(row[f"log_{key}"])) for key in ("low", "high")}
+    if not row["log_mean"]:
+        return {"distribution": "loguniform"} | bounds
+    moments = {"meanlog": float(row["log_mean"]), "sdlog": float(row["log_sd"])}
+    return {"distribution": "lognormal"} | moments | bounds

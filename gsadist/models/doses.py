@@ -21,12 +21,17 @@ class Dose(Record):
     time: Expression = "0"
     duration: Expression = "0"
     every: Expression | None = None
-    count: int = Field(1, ge=1, le=1_000_000)
+    count: int | None = Field(None, ge=1, le=1_000_000)
 
     @model_validator(mode="after")
     def _check_repeats(self) -> Self:
-        if self.count > 1 and self.every is None:
+        if (self.count or 1) > 1 and self.every is None:
             raise InputError(f"A dose given {self.count} times needs `every`, its interval.")
-        if self.every is not None and "count" not in self.model_fields_set:
+        if self.every is not None and self.count is None:
             raise InputError("A dose with `every` needs `count`, the number of doses.")
         return self
+
+    @property
+    def numbers(self) -> dict[str, str]:
+        """Its expressions, by key."""
+        return self.model_dump(exclude={"into", "count"}, exclude_none=True)

@@ -100,7 +100,7 @@ class System:
         apply, state = self.graph.apply, scope[dose.into]
 
         def begun(since: Node) -> Node:
-            if dose.count == 1:
+            if dose.count is None or dose.count == 1:
                 return self.time >= since
             periods = apply("min", apply("max", (self.time - since) / every, 0), dose.count - 1)
             return (self.time >= since).select(apply("floor", periods) + 1, 0)

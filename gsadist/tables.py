@@ -1,0 +1,223 @@
+"""Reads CSV and xlsx tables as people save them, and writes them so that text stays text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from gsadist.errors import InputError, listing, suggest
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+MISSING = ("", ".", "na", "nan", "n/a", "#n/a", "null", "none")
+_SEPARATORS = ",;\t"
+#: How many rows may precede the header.
+_TITLE_ROWS = 50
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+class Table:
+    """Cells under a header. Column names are matched to `known` ones whatever their case.
+
+    The header is the first row that names `anchors`, or any known column if there are none.
+    Rows are indexed by their line in the file.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | pd.DataFrame,
+        known: Iterable[str],
+        anchors: Callable[[set[str]], bool] | None = None,
+        expected: str = "",
+    ):
+        import pandas as pd
+
+        self.known = known = list(known)
+        self.exact = set(known)
+        self.folded: dict[str, list[str]] = {}
+        for name in self.exact:
+            self.folded.setdefault(name.lower(), []).append(name)
+        self.is_header = anchors or (lambda names: bool(names & self.exact))
+        self.expected = expected or f"any of the columns {listing(known, 8)}"
+        self.decimal_comma = False
+        if isinstance(source, pd.DataFrame):
+            self.name, frame = "The table", source.reset_index(drop=True)
+            frame.index += 1
+        else:
+            self.name = os.fspath(source)
+            is_sheet = self.name.lower().endswith((".xlsx", ".xlsm"))
+            frame = self._read_sheet() if is_sheet else self._read_csv()
+        names = [self._match(name) for name in frame.columns]
+        if twice := {name for name in names if name and names.count(name) > 1}:
+            raise InputError(f"{self.name} has the column {listing(sorted(twice))} twice.")
+        frame = frame.set_axis(names, axis=1)
+        self.frame = frame.loc[:, [bool(name) for name in names]]
+        if self.frame.empty:
+            raise InputError(f"{self.name} has no rows. It needs {self.expected}, with values.")
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def _match(self, cell: object) -> str:
+        name = "" if cell is None else str(cell).strip()
+        matches = self.folded.get(name.lower(), [])
+        return matches[0] if name not in self.exact and len(matches) == 1 else name
+
+    def _find_header(self, rows: Iterable[Sequence[object]]) -> tuple[int, int] | None:
+        """How many known columns the header has, and its position."""
+        for position, row in zip(range(_TITLE_ROWS), rows, strict=False):
+            names = {self._match(cell) for cell in row}
+            if self.is_header(names):
+                return len(names & self.exact), position
+        return None
+
+    def _no_header(self, first: Sequence[object]) -> InputError:
+        cells = [str(cell) for cell in first if cell]
+        found = f"Its first row has {listing(cells, 8)}. {suggest(cells[0], self.known)}" if cells else "It is empty."
+        return InputError(f"{self.name} has no header with {self.expected}. {found}")
+
+    def _read_csv(self) -> pd.DataFrame:
+        text = read_text(self.name)
+        try:
+            found = [
+                (header, separator)
+                for separator in _SEPARATORS
+                if (header := self._find_header(csv.reader(io.StringIO(text), delimiter=separator)))
+            ]
+            if not found:
+                raise self._no_header(re.split("[,;\t]", text.strip().partition("\n")[0][:500]))
+            (_, position), separator = max(found, key=lambda item: item[0][0])
+            self.decimal_comma = separator != ","
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            return self._frame(list(reader), position)
+        except csv.Error as error:
+            raise InputError(f"{self.name} is not a CSV table: {error}.") from None
+
+    def _read_sheet(self) -> pd.DataFrame:
+        import openpyxl
+
+        try:
+            book = openpyxl.load_workbook(self.name, read_only=True, data_only=True)
+            sheets = [[["" if c is None else str(c) for c in row] for row in s.values] for s in book]
+            book.close()
+        except Exception as error:
+            raise InputError(f"Cannot read {self.name} as a workbook: {error}") from None
+        found = [(header, rows) for rows in sheets if (header := self._find_header(rows))]
+        if not found:
+            raise self._no_header(next((row for rows in sheets for row in rows), []))
+        if len(found) > 1:
+            raise InputError(f"{self.name} has {len(found)} sheets that fit. Keep only one.")
+        return self._frame(found[0][1], found[0][0][1])
+
+    def _frame(self, rows: list[list[str]], position: int) -> pd.DataFrame:
+        import pandas as pd
+
+        header, kept, lines = rows[position], [], []
+        width = max(i + 1 for i, cell in enumerate(header) if cell.strip())
+        for line, row in enumerate(rows[position + 1 :], position + 2):
+            if len(row) > width and "".join(row[width:]).strip():
+                raise InputError(
+                    f"{self.name}, row {line}: there are more cells than column names. "
+                    "Put quotes around a cell that holds the separator."
+                )
+            if "".join(row).strip() and row != header:
+                kept.append(row[:width] + [""] * (width - len(row)))
+                lines.append(line)
+        return pd.DataFrame(kept, index=lines, columns=header[:width], dtype=object)
+
+    def error(self, position: int, message: str) -> InputError:
+        return InputError(f"{self.name}, row {self.frame.index[position]}: {message}")
+
+    def only(self, allowed: Iterable[str]) -> None:
+        allowed = list(allowed)
+        for name in self.columns:
+            if name not in allowed:
+                raise InputError(f"{self.name} has an unknown column {name!r}. {suggest(name, allowed)}")
+
+    def need(self, *names: str) -> None:
+        for name in names:
+            if name not in self.columns:
+                raise InputError(f"{self.name} needs a column {name!r}. It has {listing(self.columns)}.")
+
+    def texts(self, column: str) -> list[str]:
+        cells = self.frame[column]
+        return [str(cell).strip() for cell in cells.astype(object).where(cells.notna(), "")]
+
+    def number(self, position: int, column: str, text: str) -> float:
+        """One cell's number, or NaN if it is missing."""
+        if text.lower() in MISSING:
+            return math.nan
+        if self.decimal_comma and "," in text:
+            if self._commas_are_ambiguous(column):
+                raise self.error(
+                    position, f"{column} is {text!r}, where the comma may mark decimals or "
+                    "thousands. Save the table with decimal points."
+                )  # fmt: skip
+            text = text.replace(",", ".")
+        try:
+            return float(text.replace("−", "-"))
+        except ValueError:
+            raise self.error(position, f"{column} is {text!r}, which is not a number.") from None
+
+    def _commas_are_ambiguous(self, column: str) -> bool:
+        if not hasattr(self, "_ambiguous"):
+            cells = (cell.strip() for cell in self.frame.to_numpy().ravel())
+            commas = (cell for cell in cells if re.fullmatch(r"<?\s*-?\d+,\d+([eE].*)?", cell))
+            self._ambiguous = all(re.fullmatch(r"<?\s*-?[1-9]\d{0,2},\d{3}", c) for c in commas)
+        return self._ambiguous
+
+    def numbers(self, column: str, *, required: bool = False) -> np.ndarray:
+        import numpy as np
+
+        try:
+            values = self.frame[column].to_numpy(dtype=float)
+        except (ValueError, TypeError):
+            values = np.array([self.number(i, column, x) for i, x in enumerate(self.texts(column))])
+        if required and not np.isfinite(values).all():
+            raise self.error(int(np.argmin(np.isfinite(values))), f"{column} needs a finite number.")
+        return values
+
+
+def _defused(cell: Any) -> Any:
+    """A spreadsheet runs a CSV cell that starts like a formula; an apostrophe keeps it text."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def write_csv(frame: pd.DataFrame, file: IO[str] | str | os.PathLike[str], **options: Any) -> None:
+    frame = frame.rename(columns=_defused)
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        risky = {cell: _defused(cell) for cell in frame[name].unique() if _defused(cell) is not cell}
+        frame[name] = frame[name].replace(risky) if risky else frame[name]
+    frame.to_csv(file, index=False, lineterminator="\n", **options)
+
+
+def write_xlsx(sheets: dict[str, pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    import pandas as pd
+
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        for name, frame in sheets.items():
+            frame.to_excel(writer, sheet_name=name, index=False, freeze_panes=(1, 0))
+            for row in writer.sheets[name].iter_rows():
+                for cell in row:
+                    if cell.data_type in ("f", "e"):
+                        cell.data_type = "s"
