@@ -7,7 +7,8 @@ import io
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -163,6 +164,12 @@ class Table:
         cells = self.frame[column]
         return [str(cell).strip() for cell in cells.astype(object).where(cells.notna(), "")]
 
+    def labels(self, column: str, known: Sequence[str]) -> list[str]:
+        """Texts, spelt as in `known` where only their case differs."""
+        folded = [name.lower() for name in known]
+        spelling = {low: name for low, name in zip(folded, known, strict=True) if folded.count(low) == 1}
+        return [spelling.get(text.lower(), text) for text in self.texts(column)]
+
     def number(self, position: int, column: str, text: str) -> float:
         """One cell's number, or NaN if it is missing."""
         if text.lower() in MISSING:
@@ -197,6 +204,17 @@ class Table:
             raise self.error(int(np.argmin(np.isfinite(values))), f"{column} needs a finite number.")
         return values
 
+    def matrix(self, columns: Sequence[str]) -> np.ndarray:
+        """Finite numbers (row, column)."""
+        import numpy as np
+
+        frame = self.frame[list(columns)]
+        if all(kind.kind in "fiub" for kind in frame.dtypes):
+            values = np.ascontiguousarray(frame.to_numpy(dtype=float, na_value=np.nan))
+            if np.isfinite(values).all():
+                return values
+        return np.column_stack([self.numbers(name, required=True) for name in columns])
+
 
 def _defused(cell: Any) -> Any:
     """A spreadsheet runs a CSV cell that starts like a formula; an apostrophe keeps it text."""
@@ -221,3 +239,14 @@ def write_xlsx(sheets: dict[str, pd.DataFrame], path: str | os.PathLike[str]) ->
                 for cell in row:
                     if cell.data_type in ("f", "e"):
                         cell.data_type = "s"
+
+
+@contextmanager
+def writing(path: object) -> Iterator[None]:
+    """Name the file in an error from writing it."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None

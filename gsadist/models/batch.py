@@ -15,6 +15,7 @@ class Status(IntEnum):
     PENDING = 0
     OK = 1
     OK_BY_FALLBACK = 2
+    OK_WHEN_REDRAWN = 3
     STEP_LIMIT = 10
     STEP_TOO_SMALL = 11
     NOT_FINITE = 12
@@ -23,6 +24,7 @@ class Status(IntEnum):
     WRONG_SHAPE = 15
     TIMED_OUT = 16
     CRASHED = 17
+    NOT_RETURNED = 18
 
 
 #: Statuses from here up are failures.
@@ -37,6 +39,7 @@ REASONS = {
     Status.WRONG_SHAPE: "the function returned the wrong shape",
     Status.TIMED_OUT: "the function did not return in time",
     Status.CRASHED: "the function's process died",
+    Status.NOT_RETURNED: "the outside simulator returned nothing",
 }
 
 

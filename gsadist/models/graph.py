@@ -115,8 +115,8 @@ class Graph:
 
     def apply(self, op: str, *operands: Node | float) -> Node:
         args = tuple(x if isinstance(x, Node) else self.number(x) for x in operands)
-        tier = max(arg.tier for arg in args)
-        if tier == Tier.LITERAL and op in OPERATIONS:
+        tier = max(Tier.SAMPLE, *(arg.tier for arg in args))
+        if op in OPERATIONS and all(arg.op == "number" for arg in args):
             with np.errstate(all="ignore"):
                 return self.number(OPERATIONS[op](*(arg.value for arg in args)))
         simpler = self._simplify(op, args)

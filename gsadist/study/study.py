@@ -312,6 +312,11 @@ class Study(Record):
         }
 
     @cached_property
+    def simulation_digest(self) -> str:
+        medians = [(name, float(p.quantile(0.5))) for name, p in self.parameters.items()]
+        return digest([self.simulation, self.defaults, medians])
+
+    @cached_property
     def identity(self) -> dict[str, str]:
         """A hash of each part that a store may not change."""
         correlated = self.method.factors.blocks

@@ -1,0 +1,133 @@
+"""More from the runs already stored: bands, time-weighted indices, PRCC, PAWN and delta."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from gsadist.analysis import failures
+from gsadist.analysis.reduction import Reading
+from gsadist.errors import InputError, suggest
+from gsadist.execution.pilot import ROUNDING
+from gsadist.methods.base import Method
+from gsadist.models.batch import FAILED
+from gsadist.study.outputs import Layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Measure = Literal["prcc", "pawn", "delta"]
+#: These need their sample in memory, so they take at most this many runs and values.
+MOST_RUNS, _MOST_VALUES = 65_536, 20_000_000
+
+
+def weighted(indices: xr.Dataset, method: Method) -> xr.Dataset:
+    """∫ V(t) S(t) dt / ∫ V(t) dt (Alexanderian, Gremaud & Smith 2020), by the trapezoid rule."""
+    if method.dimensional or indices.sizes.get("time", 0) < 2:
+        raise InputError("Variance-weighted indices need a variance method and two or more times.")
+    sd = indices.sd.where(indices[method.reported[0]].notnull().any("parameter"), 0)
+    weight = (sd / sd.max("time")) ** 2
+    shares = indices[list(method.reported)].fillna(0) * weight
+    return shares.integrate("time") / weight.integrate("time")
+
+
+def base_runs(reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+    """Parameters (run, parameter) and raw outputs of the runs that are plain prior draws."""
+    store = reading.open().store
+    method = store.method
+    if not method.draws:
+        raise InputError(
+            f"The runs of {method.design} are no sample of the priors. Use method = \"sobol\"."
+        )
+    most = min(MOST_RUNS, _MOST_VALUES // store.layout.size) // len(method.draws)
+    count, inputs, outputs = min(reading.count, most), [], []
+    for tile in store.tiles(count):
+        status = store.status(tile, method.draws)
+        values = store.read_all(tile, status)
+        for name in method.draws:
+            good = status[name] < FAILED
+            inputs.append(store.inputs(name, tile)[good])
+            outputs.append(values[name][good])
+    x, y = np.concatenate(inputs), np.concatenate(outputs)
+    lost = 1 - len(x) / (count * len(method.draws))
+    if lost == 1 or (lost > failures.MOST_DROPPED and not reading.accept_failures):
+        raise InputError(f"{lost:.1%} of the base runs failed, too many to leave out.")
+    return x, y
+
+
+def _dataset(layout: Layout, name: str, dim: str, labels: Sequence[object], x: np.ndarray) -> xr.Dataset:
+    import xarray as xr
+
+    variables = {key: ((dim, *dims), part) for key, dims, part in layout.split(name, x)}
+    return xr.Dataset(variables, {dim: list(labels)} | layout.coords)
+
+
+def bands(reading: Reading, quantiles: Sequence[float]) -> xr.Dataset:
+    view, y = reading.open().view, base_runs(reading)[1]
+    with np.errstate(all="ignore"):
+        y = np.concatenate([y, *(y[:, [a]] / y[:, [b]] for a, b in view.ratios)], axis=1)
+        return _dataset(view.layout, "value", "quantile", quantiles, np.quantile(y, quantiles, axis=0))
+
+
+def prcc(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Partial rank correlations (parameter, output), from the regression of ranks on ranks."""
+    from scipy.stats import rankdata
+
+    x, y = (ranks - ranks.mean(axis=0) for ranks in (rankdata(x, axis=0), rankdata(y, axis=0)))
+    precision = np.linalg.inv(x.T @ x)
+    slopes = precision @ (x.T @ y)
+    residual = np.square(y - x @ slopes).sum(axis=0)
+    return slopes / np.sqrt(slopes**2 + np.diag(precision)[:, None] * residual)
+
+
+def _problem(x: np.ndarray) -> dict[str, object]:
+    return {"num_vars": x.shape[1], "names": [f"x{i}" for i in range(x.shape[1])]}
+
+
+def pawn(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The median Kolmogorov-Smirnov distance over ten slices (Pianosi & Wagener 2018)."""
+    from SALib.analyze.pawn import analyze
+
+    # SALib slices by quantile, so ties in a discrete parameter are broken first.
+    ranks = x.argsort(axis=0, kind="stable").argsort(axis=0).astype(float)
+    return np.column_stack([analyze(_problem(x), ranks, column)["median"] for column in y.T])
+
+
+def delta(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Borgonovo's (2007) moment-independent measure, as Plischke et al. (2013) estimate it."""
+    from SALib.analyze.delta import calc_delta
+
+    classes = min(int(np.ceil(len(x) ** (2 / (7 + np.tanh((1500 - len(x)) / 500))))), 48)
+    edges = np.linspace(0, len(x), classes + 1)
+    return np.array([
+        [calc_delta(column, np.linspace(column.min(), column.max(), 100), xi, edges) for column in y.T]
+        for xi in x.T
+    ])  # fmt: skip
+
+
+_MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "prcc": prcc, "pawn": pawn, "delta": delta
+}  # fmt: skip
+
+
+def given_data(reading: Reading, name: Measure) -> xr.Dataset:
+    if name not in _MEASURES:
+        raise InputError(f"There is no measure {name!r}. {suggest(name, _MEASURES)}")
+    context, (x, raw) = reading.open(), base_runs(reading)
+    if len(x) < max(2 * x.shape[1], 64):
+        raise InputError(f"{len(x)} base runs are too few for {name}. Run more samples.")
+    view, accuracy = context.view, context.accuracy
+    view.refuse_negative(raw.min(axis=0))
+    with warnings.catch_warnings(action="ignore"):
+        y = view.apply(raw)
+        noise = np.maximum(accuracy.noise * 30, ROUNDING * abs(accuracy.centre))
+        y = ((y - accuracy.centre) / accuracy.scale).reshape(len(y), -1)
+        defined = y.std(axis=0) > (noise / accuracy.scale).ravel()
+        values = np.full((x.shape[1], y.shape[1]), np.nan)
+        if defined.any():
+            values[:, defined] = _MEASURES[name](x, y[:, defined])
+    names = list(context.study.parameters)
+    return _dataset(view.layout, name, "parameter", names, values.reshape(-1, *view.layout.shape))

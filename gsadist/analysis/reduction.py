@@ -1,0 +1,272 @@
+"""From stored runs to indices, as a lazy graph: sum each tile's terms, add them up, estimate.
+
+Blocks depend on the sample size alone, so chunks and workers change nothing but rounding.
+"""
+
+import uuid
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from gsadist.analysis import failures
+from gsadist.errors import InputError
+from gsadist.execution.pilot import ROUNDING, Accuracy
+from gsadist.execution.store import Handle, Store
+from gsadist.execution.survey import first_pending
+from gsadist.execution.view import View
+from gsadist.methods.base import Arrays, Method, Tile
+from gsadist.models.batch import FAILED
+from gsadist.study import Study
+from gsadist.study.outputs import Section, Transform
+
+#: Tasks for each slab, at most, and the numbers that one term holds at a time.
+_TASKS, _PIECE = 64, 100_000
+#: An output that the pilot found to be noise is real if it spreads this much more than that noise.
+_ABOVE_NOISE = 30
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read a store: how many units, and with what settings."""
+
+    handle: Handle
+    count: int
+    transform: Transform
+    floor: float | None
+    estimator: str
+    accept_failures: bool
+    ratios: tuple[str, ...]
+
+    @property
+    def key(self) -> list[Any]:
+        return [self.count, self.transform, self.floor, self.estimator, self.accept_failures, *self.ratios]
+
+    @classmethod
+    def from_key(cls, handle: Handle, key: list[Any]) -> "Reading":
+        count, transform, floor, estimator, accept_failures, *ratios = key
+        return cls(handle, count, transform, floor, estimator, accept_failures, tuple(ratios))
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def open(self) -> "Context":
+        store = self.handle.open()
+        outputs = store.study.outputs.replace(transform=self.transform, floor=self.floor, ratios=self.ratios)
+        study = store.study.replace(outputs=outputs).with_analysis(method=self.estimator)
+        if study.method.design != store.method.design:
+            raise InputError(
+                f"The {self.estimator!r} estimator cannot read runs made for {store.method.design!r}."
+            )
+        view = View(study, store.pilot.nominal)
+        store.pilot.require_accuracy(view)
+        return Context(store, study, study.method, view, store.pilot.accuracy(view))
+
+
+@dataclass(frozen=True)
+class Context:
+    store: Store
+    study: Study
+    method: Method
+    view: View
+    accuracy: Accuracy
+
+
+@dataclass
+class Indices:
+    """Arrays are ([factor,] scenario, compound, column), with `mean`, `sd` and `floored` too."""
+
+    arrays: Arrays
+    #: Units left out for a failed run.
+    dropped: int = 0
+    #: The parameters that predict failure.
+    suspects: list[str] = field(default_factory=list)
+    #: How many runs have each status, by its number.
+    statuses: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Sums:
+    """What some tiles contribute to one slab. Blocks are counted from `first`."""
+
+    first: int
+    blocks: int
+    terms: Arrays = field(default_factory=dict)
+    totals: Arrays = field(default_factory=dict)
+    extremes: Arrays = field(default_factory=dict)
+    statuses: Counter[int] = field(default_factory=Counter)
+    failed_rows: list[np.ndarray] = field(default_factory=list)
+
+    def add_term(self, name: str, block: int, sums: np.ndarray) -> None:
+        if name not in self.terms:
+            self.terms[name] = np.zeros((self.blocks, *sums.shape[1:]))
+        self.terms[name][block - self.first :][: len(sums)] += sums
+
+    def add_total(self, name: str, value: Any) -> None:
+        self.totals[name] = self.totals.get(name, 0) + value
+
+    def add_largest(self, name: str, value: np.ndarray) -> None:
+        self.extremes[name] = np.maximum(self.extremes.get(name, -np.inf), value)
+
+
+def indices_graph(reading: Reading) -> Delayed:
+    """A lazy `Indices`."""
+    store = reading.open().store
+    tiles = store.tiles(reading.count)
+    size = -(-len(tiles) // _TASKS)
+    slabs = []
+    for slab in store.slabs():
+        parts = [
+            task(_sum_tiles, reading, slab, tiles[i : i + size])() for i in range(0, len(tiles), size)
+        ]
+        slabs.append(task(_estimate, reading, slab)(parts))
+    return task(_assemble, reading)(slabs)
+
+
+def task(function: Any, *fixed: Any) -> Any:
+    """`function` as a Dask task, with its first arguments hidden from Dask's inspection."""
+    name = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+    return partial(delayed(partial(function, *fixed), name=f"{name}-code"), dask_key_name=name)
+
+
+def _sum_tiles(reading: Reading, slab: tuple[Section, slice], tiles: list[Tile]) -> _Sums:
+    context = reading.open()
+    store, method = context.store, context.method
+    length = method.block_length(reading.count)
+    first = tiles[0].start // length
+    sums = _Sums(first, (tiles[-1].stop - 1) // length - first + 1)
+    for tile in tiles:
+        status = store.status(tile)
+        if first_pending(tile, status) < tile.stop:
+            raise store.missing(tile)
+        values = store.read(tile, *slab, status)
+        if slab[1].start == 0:
+            for codes in status.values():
+                sums.statuses.update(dict(enumerate(np.bincount(codes.ravel()).tolist())))
+            if len(sums.failed_rows) < failures.MOST_ROWS:
+                sums.failed_rows += failures.failed_rows(method, tile, status)
+        lost = np.any([(s >= FAILED).reshape(len(s), -1).any(axis=1) for s in status.values()], 0)
+        outputs = next(iter(values.values()))[0].size // next(iter(status.values()))[0].size
+        step = max(1, _PIECE // (method.widest_term * outputs))
+        for start in range(0, len(lost), step):
+            piece = Tile(tile.start + start, min(tile.start + start + step, tile.stop), tile.part)
+            part = {name: x[start : start + step] for name, x in values.items()}
+            with np.errstate(all="ignore"):
+                _sum_piece(context, slab[1], piece, part, lost[start : start + step], length, sums)
+    return sums
+
+
+def _sum_piece(
+    context: Context,
+    columns: slice,
+    piece: Tile,
+    values: Arrays,
+    lost: np.ndarray,
+    length: int,
+    sums: _Sums,
+) -> None:
+    view, accuracy = context.view, context.accuracy
+    centre, scale = (x[..., columns].ravel() for x in (accuracy.centre, accuracy.scale))
+    kept = ~lost if lost.any() else slice(None)
+    y = {}
+    for name, raw in values.items():
+        z = view.apply(raw, columns).reshape(*raw.shape[:-3], -1)
+        z -= centre
+        z *= 1 / scale
+        # Outputs of 0 add nothing to any sum.
+        z[lost] = 0
+        y[name] = z
+        if lost.all():
+            continue
+        flat = z[kept].reshape(-1, z.shape[-1])
+        sums.add_largest("above", _column_max(flat))
+        sums.add_largest("below", _column_max(-flat))
+        if view.is_log:
+            sums.add_largest("negative", _column_max(-raw[kept].reshape(len(flat), -1)))
+        if len(y) == 1:
+            sums.add_total("runs", len(flat))
+            sums.add_total("y", flat.sum(axis=0))
+            sums.add_total("yy", np.square(flat).sum(axis=0))
+            floored = raw[kept].reshape(-1, *raw.shape[-3:]) <= view.floors[:, None]
+            sums.add_total("floored", floored.sum(axis=0) * view.logged[columns])
+    block = piece.start // length
+    edges = np.maximum(np.arange(block * length, piece.stop, length) - piece.start, 0)
+    sums.add_term("lost", block, np.add.reduceat(lost.astype(float), edges))
+    for name, term in context.method.terms(y, piece):
+        blocks = np.array([part.sum(axis=0) for part in np.split(term, edges[1:])])
+        sums.add_term(name, block, blocks)
+
+
+def _column_max(x: np.ndarray) -> np.ndarray:
+    """Folding long rows first is several times faster than NumPy's own way with few columns."""
+    fold = len(x) // 64 * 64
+    folded = x[:fold].reshape(-1, 64 * x.shape[1]).max(axis=0, initial=-np.inf).reshape(64, -1)
+    return np.concatenate([folded, x[fold:]]).max(axis=0)
+
+
+def _estimate(reading: Reading, slab: tuple[Section, slice], parts: list[_Sums]) -> tuple[Arrays, _Sums]:
+    context, columns = reading.open(), slab[1]
+    method, accuracy = context.method, context.accuracy
+    length = method.block_length(reading.count)
+    sums = _Sums(0, -(-reading.count // length))
+    for part in parts:
+        for name, x in part.terms.items():
+            sums.add_term(name, part.first, x)
+        for name, x in part.totals.items():
+            sums.add_total(name, x)
+        for name, x in part.extremes.items():
+            sums.add_largest(name, x)
+        sums.statuses += part.statuses
+        sums.failed_rows += part.failed_rows
+    sizes = np.diff(np.minimum(np.arange(sums.blocks + 1) * length, reading.count))
+    counts = np.maximum(sizes - sums.terms.pop("lost"), 0)
+    terms, sums.terms = sums.terms, {}
+    sums.totals["dropped"] = reading.count - counts.sum()
+    if not counts.any():
+        return {}, sums
+
+    centre, scale, noise = (
+        x[..., columns].ravel() for x in (accuracy.centre, accuracy.scale, accuracy.noise)
+    )
+    shape = accuracy.centre[..., columns].shape
+    with np.errstate(all="ignore"):
+        mean, square = (sums.totals[name] / sums.totals["runs"] for name in ("y", "yy"))
+        sd = np.sqrt(np.maximum(square - mean**2, 0)) * scale
+        reach = (sums.extremes["above"] + sums.extremes["below"]) * scale
+        logged = np.broadcast_to(context.view.logged[columns], shape).ravel()
+        rounding = ROUNDING * np.maximum(abs(centre), logged)
+        defined = (reach > rounding) & (reach < np.inf) & ((noise == 0) | (sd > _ABOVE_NOISE * noise))
+        arrays = {}
+        for name, index in method.summarise(terms, counts).items():
+            base = name.removesuffix("_low").removesuffix("_high")
+            index = np.where(defined & np.isfinite(index), index, np.nan)
+            index = index * scale if base in method.dimensional else index
+            arrays[name] = index.reshape(-1, *shape) if method.dimension(name) else index.reshape(shape)
+    floored = np.zeros(shape)
+    floored[: len(sums.totals["floored"])] = sums.totals["floored"] / sums.totals["runs"]
+    summary = {"mean": (centre + mean * scale).reshape(shape), "sd": sd.reshape(shape)}
+    return arrays | summary | {"floored": floored}, sums
+
+
+def _assemble(reading: Reading, slabs: list[tuple[Arrays, _Sums]]) -> Indices:
+    context, first = reading.open(), slabs[0][1]
+    suspects = failures.suspects(context.method, first.failed_rows, context.store.attributes["used"])
+    statuses = {str(code): count for code, count in sorted(first.statuses.items()) if count}
+    indices = Indices({}, int(first.totals["dropped"]), suspects, statuses)
+    share = indices.dropped / reading.count
+    if share == 1 or (share > failures.MOST_DROPPED and not reading.accept_failures):
+        messages = Store(reading.handle.url).attributes["messages"]
+        raise InputError(
+            f"{indices.dropped:,} of {reading.count:,} {context.method.axis}s ({share:.1%}) have a "
+            f"failed run, too many to leave out. {failures.describe(statuses, messages, suspects)} "
+            "The runs are kept. Narrow the priors or correct the model; or accept indices of the "
+            "remaining samples with --accept-failures (accept_failures in Python and [analysis])."
+        )
+    if context.view.is_log:
+        stored = context.view.stored.shape
+        lowest = [-sums.extremes["negative"].reshape(*stored[:2], -1) for _, sums in slabs]
+        context.view.refuse_negative(np.concatenate(lowest, axis=-1))
+    for name in slabs[0][0]:
+        indices.arrays[name] = np.concatenate([arrays[name] for arrays, _ in slabs], axis=-1)
+    return indices

@@ -1,0 +1,309 @@
+"""The store of one sensitivity analysis: its study, its pilot and its runs.
+
+One task owns whole chunks, and writes statuses after values, so a status vouches for its data.
+"""
+
+import json
+import uuid
+import zlib
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+import zarr
+
+from gsadist.errors import DamagedStoreError, InputError
+from gsadist.execution.location import FORMAT, Location, StorePath, versions
+from gsadist.execution.pilot import Pilot
+from gsadist.execution.simulator import Tolerances
+from gsadist.methods.base import Arrays, Tile
+from gsadist.models.batch import FAILED, Status
+from gsadist.study import Study
+from gsadist.study.outputs import Section
+from gsadist.study.study import digest
+
+#: A chunk aims for this much solving, within this much memory.
+_CHUNK_SECONDS, _CHUNK_BYTES = 0.4, 32e6
+#: Times are chunked so that a reduction holds about this many indices at once.
+_SLAB_INDICES = 30_000
+
+
+@dataclass(frozen=True)
+class Handle:
+    """All that a task needs to find a store. `revision` changes whenever arrays are resized."""
+
+    url: str
+    revision: str
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def open(self) -> "Store":
+        return Store(self.url)
+
+
+def chunk_length(study: Study, seconds_per_run: float) -> int:
+    """Units in a chunk: a power of two."""
+    method = study.method
+    if method.split:
+        return 1
+    size = 8 * (study.layout.size + len(study.parameters))
+    runs = min(_CHUNK_SECONDS / max(seconds_per_run, 1e-9), _CHUNK_BYTES / size)
+    return 1 << max(int(runs / method.runs_per_unit).bit_length() - 1, 0)
+
+
+class Store:
+    def __init__(self, store: StorePath):
+        self.location = Location(store)
+        attributes = self.location.attributes()
+        if attributes is None:
+            raise InputError(f"There is no store at {self.location}. `gsadist run` makes one.")
+        if attributes.get("kind") != "sensitivity":
+            raise InputError(f"{self.location} holds a calibration, not a sensitivity analysis.")
+        self.attributes = attributes
+        self._arrays: dict[str, zarr.Array] = {}
+        sealed = {key: value for key, value in attributes.items() if key != "checksum"}
+        if attributes.get("checksum") != digest(sealed):
+            raise self.location.damaged("its zarr.json fails its checksum. Restore it from a copy.")
+        self.study = Study.from_record(json.loads(attributes["study"]))
+        self.method, self.layout = self.study.method, self.study.layout
+        self.chunk: int = attributes["chunk"]
+
+    @classmethod
+    def create(cls, location: Location, study: Study, pilot: Pilot | None, chunk: int) -> "Store":
+        """Without a pilot, the store waits for an outside simulator's results."""
+        method, layout = study.method, study.layout
+        slab = max(1, _SLAB_INDICES // (method.widest_term * layout.shape[0] * layout.shape[1]))
+        location.begin()
+        location.write_group("outputs", {}, _labels(study))
+        with location.guard("write to"):
+            _create_arrays(location, study, chunk, slab)
+        attributes = {
+            "gsadist_format": FORMAT,
+            "kind": "sensitivity",
+            "study": json.dumps(study.record()),
+            "versions": versions(),
+            "revision": uuid.uuid4().hex,
+            "chunk": chunk,
+            "slab": slab,
+            "planned": 0,
+            "finished": 0,
+            "solver_seconds": 0.0,
+            "solved": 0,
+            "messages": {},
+            "groups": ["outputs"],
+        }
+        if pilot is not None:
+            attributes |= _write_pilot(location, study, pilot) | {"groups": ["outputs", "pilot"]}
+        location.commit(attributes | {"checksum": digest(attributes)}, attributes["groups"])  # type: ignore[arg-type]
+        return cls(location.url)
+
+    def update(self, **changes: Any) -> None:
+        attributes = {k: v for k, v in (self.attributes | changes).items() if k != "checksum"}
+        attributes = json.loads(json.dumps(attributes))
+        attributes["checksum"] = digest(attributes)
+        self.location.commit(attributes, attributes["groups"])
+        self.attributes = attributes
+
+    def adopt(self, study: Study) -> None:
+        """Take on a study's reading settings and notes, if it is the same study."""
+        self.require_same(study)
+        self.study, self.method = study, study.method
+        if (record := json.dumps(study.record())) != self.attributes["study"]:
+            self.update(study=record)
+
+    def require_same(self, study: Study) -> None:
+        if parts := [p for p, value in study.identity.items() if self.study.identity[p] != value]:
+            raise InputError(
+                f"{self.location} holds another study, which differs in its {' and '.join(parts)}. "
+                "Choose another store, or restore the study that made this one."
+            )
+
+    @property
+    def handle(self) -> Handle:
+        return Handle(self.location.url, self.attributes["revision"])
+
+    @property
+    def tolerances(self) -> Tolerances | None:
+        stored = self.attributes.get("tolerances")
+        return stored and Tolerances(**stored)
+
+    def add_pilot(self, pilot: Pilot) -> None:
+        changes = _write_pilot(self.location, self.study, pilot)
+        groups = list(dict.fromkeys([*self.attributes["groups"], "pilot"]))
+        self.update(**changes, groups=groups, revision=uuid.uuid4().hex)
+        self.__dict__.pop("pilot", None)
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        if "pilot" not in self.attributes["groups"]:
+            raise InputError(f"{self.location} has no successful runs yet. Ingest some first.")
+        arrays = [self.location.read(self.location.array(f"pilot/{n}")) for n in Pilot.ARRAYS]
+        if array_digest(arrays) != self.attributes["pilot_digest"]:
+            raise self.location.damaged("part of its pilot is missing. Run `gsadist verify --repair`.")
+        return Pilot(*arrays, self.tolerances, self.attributes["used"])
+
+    def labels_are_intact(self) -> bool:
+        try:
+            return all(self.location.read(self.array(dim)).tolist() == x for dim, x in _labels(self.study).items())
+        except DamagedStoreError:
+            return False
+
+    def write_labels(self) -> None:
+        self.location.write_arrays("outputs", {}, _labels(self.study))
+
+    def array(self, name: str) -> zarr.Array:
+        if name not in self._arrays:
+            self._arrays[name] = self.location.array(f"outputs/{name}")
+        return self._arrays[name]
+
+    def variables(self, name: str) -> list[str]:
+        """The arrays of one set of runs, statuses last."""
+        values = [section.prefix + name for section in self.layout.sections]
+        return [*values, *([f"{name}_inputs"] * (name in self.method.draws)), f"{name}_status"]
+
+    def plan(self, count: int) -> None:
+        """Make room for `count` units. A store never shrinks."""
+        if count > self.attributes["planned"]:
+            with self.location.guard("write to"):
+                for key in (key for name in self.method.runs for key in self.variables(name)):
+                    array = self.array(key)
+                    array.resize((max(count, array.shape[0]), *array.shape[1:]))
+            self._arrays.clear()
+            self.update(planned=count, revision=uuid.uuid4().hex)
+
+    def tiles(self, count: int) -> list[Tile]:
+        split = self.method.split
+        parts = range(self.method.size(split)) if split else [None]
+        starts = range(0, count, self.chunk)
+        return [Tile(i, min(i + self.chunk, count), part) for i in starts for part in parts]
+
+    def slabs(self) -> list[tuple[Section, slice]]:
+        """The ranges of columns that are chunked together."""
+        width = self.attributes["slab"]
+        return [
+            (section, slice(first, min(first + width, section.columns.stop)))
+            for section in self.layout.sections
+            for first in range(section.columns.start, section.columns.stop, width)
+        ]
+
+    def regions(self, tile: Tile) -> Iterator[tuple[str, tuple[slice, ...]]]:
+        """The sets of runs in a tile, and its place in each. Sets not split are in part 0."""
+        part = slice(None) if tile.part is None else slice(tile.part, tile.part + 1)
+        for name, dims in self.method.runs.items():
+            if not tile.part or self.method.split in dims:
+                inner = (part if dim == self.method.split else slice(None) for dim in dims)
+                yield name, (slice(tile.start, tile.stop), *inner)
+
+    def runs_in(self, tile: Tile) -> int:
+        method = self.method
+        sizes = [
+            np.prod([method.size(dim) for dim in method.runs[name] if dim != method.split])
+            for name, _ in self.regions(tile)
+        ]
+        return int(sum(sizes)) * (tile.stop - tile.start)
+
+    def write(self, tile: Tile, values: Arrays, status: Arrays, inputs: Arrays) -> None:
+        with self.location.guard("write to"):
+            for name, region in self.regions(tile):
+                for key, _, part in self.layout.split(name, values[name]):
+                    self.array(key)[region] = part
+                if name in self.method.draws:
+                    self.array(f"{name}_inputs")[region] = inputs[name]
+            for name, region in self.regions(tile):
+                self.array(f"{name}_status")[region] = status[name]
+
+    def status(self, tile: Tile, sets: Container[str] | None = None) -> Arrays:
+        return {
+            name: self.location.read(self.array(f"{name}_status"), region)
+            for name, region in self.regions(tile)
+            if sets is None or name in sets
+        }
+
+    def inputs(self, name: str, tile: Tile) -> np.ndarray:
+        x = self.location.read(self.array(f"{name}_inputs"), slice(tile.start, tile.stop))
+        if np.isnan(x).any():
+            raise self.missing(tile)
+        return x
+
+    def read(self, tile: Tile, section: Section, columns: slice, status: Arrays) -> Arrays:
+        """Values (unit, ..., scenario, compound, column) of one slab, for the sets in `status`."""
+        first = section.columns.start
+        inside = (..., slice(columns.start - first, columns.stop - first)) if section.dim else ()
+        values = {}
+        for name, region in self.regions(tile):
+            if name not in status:
+                continue
+            part = self.location.read(self.array(section.prefix + name), (*region, *inside))
+            values[name] = self.layout.restore(part, section)
+            solved = (status[name] != Status.PENDING) & (status[name] < FAILED)
+            if (np.isnan(values[name][..., 0, 0, 0]) & solved).any():
+                raise self.missing(tile)
+        return values
+
+    def read_all(self, tile: Tile, status: Arrays) -> Arrays:
+        slabs = [self.read(tile, *slab, status) for slab in self.slabs()]
+        return {name: np.concatenate([slab[name] for slab in slabs], axis=-1) for name in status}
+
+    def missing(self, tile: Tile) -> DamagedStoreError:
+        return self.location.damaged(
+            f"runs of {self.method.axis}s {tile.start} to {tile.stop - 1} are missing. "
+            "Run `gsadist verify --repair`."
+        )
+
+    def files(self, tile: Tile) -> Iterator[str]:
+        """The chunk files that a finished tile has, as paths under `outputs`."""
+        for name, _ in self.regions(tile):
+            for key in self.variables(name):
+                array = self.array(key)
+                dims = array.metadata.dimension_names[1:]  # type: ignore[union-attr,index]
+                counts = zip(dims, array.cdata_shape[1:], strict=True)
+                ranges = [[tile.part] if dim == self.method.split else range(n) for dim, n in counts]
+                for rest in product(*ranges):
+                    yield f"{key}/c." + ".".join(map(str, (tile.start // self.chunk, *rest)))
+
+
+def _labels(study: Study) -> dict[str, list[Any]]:
+    method = study.method
+    used = {dim for dims in method.runs.values() for dim in dims}
+    labels = {dim: x for dim, x in method.labels.items() if dim in used and isinstance(x, list)}
+    return labels | ({"input": list(study.parameters)} if method.draws else {}) | study.layout.coords
+
+
+def _create_arrays(location: Location, study: Study, chunk: int, slab: int) -> None:
+    method, layout = study.method, study.layout
+    sizes = {dim: method.size(dim) for dim in method.labels}
+    sizes |= {dim: len(labels) for dim, labels in _labels(study).items()}
+    longest = {method.split: 1, "time": slab, "metric": slab}
+
+    def create(name: str, dims: tuple[str, ...], dtype: Any = float, **notes: Any) -> None:
+        shape = [sizes[dim] for dim in dims]
+        chunks = [min(sizes[dim], longest.get(dim, sizes[dim])) for dim in dims]
+        path, all_dims = f"outputs/{name}", (method.axis, *dims)
+        location.create_array(path, all_dims, (0, *shape), (chunk, *chunks), dtype, **notes)
+
+    meanings = " ".join(status.name.lower() for status in Status)
+    for name, dims in method.runs.items():
+        create(f"{name}_status", dims, np.uint8, flag_values=list(Status), flag_meanings=meanings)
+        for section in layout.sections:
+            create(section.prefix + name, (*dims, *layout.dims(section)))
+        if name in method.draws:
+            create(f"{name}_inputs", (*dims, "input"))
+
+
+def array_digest(arrays: list[np.ndarray]) -> str:
+    """Catches a missing chunk, which would read as NaN."""
+    return digest([zlib.crc32(np.ascontiguousarray(np.nan_to_num(x, nan=-1.0))) for x in arrays])
+
+
+def _write_pilot(location: Location, study: Study, pilot: Pilot) -> dict[str, Any]:
+    arrays = {name: getattr(pilot, name) for name in Pilot.ARRAYS}
+    dims = ("row", "variant", "compound", "column")
+    variables = {name: (dims[-x.ndim :], x) for name, x in arrays.items()}
+    location.write_group("pilot", variables, {"compound": list(study.layout.compounds)})
+    return {
+        "tolerances": pilot.tolerances and pilot.tolerances._asdict(),
+        "used": pilot.used,
+        "pilot_digest": array_digest(list(arrays.values())),
+    }

@@ -1,0 +1,144 @@
+"""What a worker does: make a tile's rows, solve them and write them to the store."""
+
+import time
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import cloudpickle
+import numpy as np
+
+from gsadist.errors import GsadistError, InputError
+from gsadist.execution.simulator import Simulator, Tolerances, simulator
+from gsadist.execution.store import Handle, Store
+from gsadist.execution.survey import first_pending
+from gsadist.methods.base import Arrays, Tile
+from gsadist.models.batch import FAILED, Status
+from gsadist.models.function import FunctionModel
+from gsadist.study import Study
+from gsadist.version import __version__
+
+#: Base samples that a resumed run solves again.
+_RECHECKED = 2
+
+
+@dataclass
+class Tally:
+    runs: int = 0
+    failed: int = 0
+    seconds: float = 0.0
+    messages: dict[int, str] = field(default_factory=dict)
+
+    def add(self, other: "Tally") -> None:
+        self.runs += other.runs
+        self.failed += other.failed
+        self.seconds += other.seconds
+        self.messages = other.messages | self.messages
+
+
+def pack(study: Study) -> bytes:
+    """A study for workers: its equations, never machine code, or its pickled function."""
+    function = study.model.function if isinstance(study.model, FunctionModel) else None
+    try:
+        return cloudpickle.dumps((__version__, study.record(), function))
+    except Exception as error:
+        raise InputError(
+            f"The model's function cannot be sent to other processes ({error}). Create open "
+            "files, locks and connections inside it."
+        ) from None
+
+
+@lru_cache(maxsize=16)
+def unpack(packed: bytes) -> Study:
+    version, record, function = cloudpickle.loads(packed)
+    if version != __version__:
+        raise GsadistError(f"A worker has gsadist {__version__}, but the run has {version}.")
+    study = Study.from_record(record)
+    return study.replace(model=study.model.replace(function=function)) if function else study
+
+
+@dataclass(frozen=True)
+class Job:
+    """Workers read equations from the store, so only a function travels with each task."""
+
+    handle: Handle
+    packed: bytes | None
+    version: str = __version__
+
+    @classmethod
+    def of(cls, store: Store) -> "Job":
+        is_function = isinstance(store.study.model, FunctionModel)
+        return cls(store.handle, pack(store.study) if is_function else None, __version__)
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def open(self) -> tuple[Store, Simulator]:
+        if self.version != __version__:
+            raise GsadistError(f"A worker has gsadist {__version__}, but the run has {self.version}.")
+        store = self.handle.open()
+        study = unpack(self.packed) if self.packed else store.study
+        return store, simulator(study, list(study.parameters))
+
+
+def _evaluate(
+    store: Store, model: Simulator, rows: Arrays, tally: Tally
+) -> tuple[Arrays, Arrays]:
+    values, status = {}, {}
+    for name, x in rows.items():
+        started = time.perf_counter()
+        batch = model(x.reshape(-1, x.shape[-1]), store.tolerances or Tolerances(0, 0, {}))
+        seconds = time.perf_counter() - started
+        tally.add(Tally(len(batch.status), int(batch.failed.sum()), seconds, batch.messages))
+        values[name] = batch.values.reshape(*x.shape[:-1], *store.layout.shape)
+        status[name] = batch.status.reshape(x.shape[:-1])
+    return values, status
+
+
+def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
+    store, model = job.open()
+    tally = Tally()
+    for tile in tiles:
+        # A worker may have finished this tile and died before it could say so.
+        tile = tile._replace(start=first_pending(tile, store.status(tile)))
+        if tile.start == tile.stop:
+            continue
+        rows = store.method.rows(tile)
+        values, status = _evaluate(store, model, rows, tally)
+        failed_first = {name: codes >= FAILED for name, codes in status.items()}
+        for attempt in range(1, store.method.attempts):
+            spoilt = [name for name, codes in status.items() if (codes >= FAILED).any()]
+            if not spoilt:
+                break
+            redrawn = store.method.rows(tile, attempt)
+            again = _evaluate(store, model, {name: redrawn[name] for name in spoilt}, tally)
+            values, status = values | again[0], status | again[1]
+            for name in spoilt:
+                status[name][failed_first[name] & (status[name] < FAILED)] = Status.OK_WHEN_REDRAWN
+        store.write(tile, values, status, rows)
+    return tally
+
+
+def recheck(job: Job, tile: Tile) -> None:
+    """Solve a few stored runs again, to catch a change that no hash sees."""
+    store, model = job.open()
+    tile = tile._replace(stop=min(tile.stop, tile.start + _RECHECKED))
+    status = store.status(tile)
+    stored, rows = store.read_all(tile, status), store.method.rows(tile)
+    accuracy = store.tolerances.rtol * 20 if store.tolerances else 1e-9
+    for name, codes in status.items():
+        picked = np.flatnonzero(np.isin(codes, (Status.OK, Status.OK_BY_FALLBACK)))[:16]
+        if not len(picked) or (codes == Status.OK_WHEN_REDRAWN).any():
+            continue
+        x = rows[name].reshape(codes.size, -1)[picked]
+        before = stored[name].reshape(codes.size, *store.layout.shape)[picked]
+        now = _evaluate(store, model, {name: x}, Tally())[0][name]
+        # Another CPU may round differently, and then take other steps.
+        size = np.maximum(abs(before), 1e-6 * abs(before).max(axis=(0, 1, 3), keepdims=True))
+        noise = abs(store.pilot.values - store.pilot.reference)
+        allowed = accuracy * size + 10 * np.fmax.reduce(noise, axis=0) * (size < 1e3 * np.fmax.reduce(noise, axis=0))
+        if (differs := ~(abs(now - before) <= allowed)).any():
+            row, output = divmod(int(differs.argmax()), store.layout.size)
+            raise InputError(
+                f"The model no longer gives the results in {store.location}: "
+                f"{store.layout.describe(output)} was {before[row].flat[output]:.9g} and is now "
+                f"{now[row].flat[output]:.9g}. Code or data that it uses have changed, or it is "
+                "random. Restore them, or choose another store."
+            )

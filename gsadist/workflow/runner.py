@@ -1,0 +1,207 @@
+"""Fills one store: pilot, solve what is missing, reduce, and grow until converged."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from distributed import Client
+
+from gsadist.analysis import saved, screening
+from gsadist.analysis.reduction import Indices, indices_graph
+from gsadist.errors import ConvergenceWarning, DamagedStoreError, InputError
+from gsadist.execution import cluster, tasks
+from gsadist.execution.lease import Lease
+from gsadist.execution.location import Location, StorePath
+from gsadist.execution.pilot import Pilot, run_pilot
+from gsadist.execution.simulator import simulator
+from gsadist.execution.store import Store, chunk_length
+from gsadist.execution.survey import discard, survey, unreadable
+from gsadist.execution.view import View
+from gsadist.methods.base import Tile
+from gsadist.models.function import OutsideModel
+from gsadist.study import Study, StudySource, load_study
+from gsadist.workflow.budget import Budget
+from gsadist.workflow.progress import Progress
+from gsadist.workflow.results import Results
+
+log = logging.getLogger("gsadist")
+
+#: One task for each chunk up to this many threads; beyond, several, to spare the scheduler.
+_THREADS_PER_CHUNK = 200
+
+
+def _pilot(packed: bytes) -> Pilot:
+    return run_pilot(tasks.unpack(packed))
+
+
+def _unreadable(job: tasks.Job, tiles: list[Tile]) -> list[Tile]:
+    return unreadable(job.handle.open(), tiles)
+
+
+class Runner:
+    def __init__(self, client: Client, budget: Budget, progress: bool):
+        self.client, self.budget, self.progress = client, budget, progress
+
+    @contextlib.contextmanager
+    def writing(self, study: Study, location: Location, chunk: int | None = None) -> Iterator[Store]:
+        """The study's store, made if need be, with this process as its only writer."""
+        location.attributes()
+        with Lease(location) as self.lease:
+            if location.attributes() is None:
+                pilot = cluster.call(self.client, _pilot, tasks.pack(study))
+                length = chunk or chunk_length(study, pilot.seconds_per_run)
+                store = Store.create(location, study, pilot, length)
+                store.adopt(study)
+                self.rechecked = True
+            else:
+                store, self.rechecked = self._resume(study, Store(location.url)), False
+            cluster.check_workers(self.client, location.url, store.attributes["revision"])
+            yield store
+
+    def _resume(self, study: Study, store: Store) -> Store:
+        store.require_same(study)
+        if study.solver != store.study.solver:
+            raise InputError(
+                f"The tolerances of {store.location} are frozen, and [solver] has changed since. "
+                "Restore it, or choose another store."
+            )
+        try:
+            store.pilot.require_accuracy(View(study, store.pilot.nominal))
+        except DamagedStoreError:
+            original = study.replace(outputs=store.study.outputs)
+            pilot = cluster.call(self.client, _pilot, tasks.pack(original))
+            if store.tolerances and pilot.tolerances and pilot.tolerances.rtol < store.tolerances.rtol:
+                raise
+            pilot.tolerances = store.tolerances
+            store.add_pilot(pilot)
+            store.pilot.require_accuracy(View(study, store.pilot.nominal))
+        store.adopt(study)
+        return store
+
+    def run(self, study: Study, location: Location, chunk: int | None) -> Results:
+        method = study.method
+        with self.writing(study, location, chunk) as store:
+            schedule, finished = method.schedule(), store.attributes["finished"]
+            if method.grows:
+                # Never read fewer samples than are already there, unless the limit says so.
+                begin = max(min(finished, schedule[-1]), schedule[0])
+                schedule = [begin, *(count for count in schedule if count > begin)]
+            for count in schedule:
+                if not self.fill(store, count):
+                    self.budget.raise_if_terminated()
+                    return Results(store.location.url, shortfall=(
+                        f"The budget ended before {count:,} {method.axis}s were complete. "
+                        "Run the same command again to go on."
+                    ))  # fmt: skip
+                results = Results(store.location.url, count)
+                indices = self.reduce(store, results)
+                state = screening.convergence(results.reading().open(), indices)
+                fields = {"event": "convergence", "samples": count, "width": min(state.width, 1e9)}
+                message = "%s %ss: the widest interval is %.3f."
+                log.info(message, f"{count:,}", method.axis, state.width, extra={"fields": fields})
+                if state.converged or self.budget.is_over():
+                    break
+            if count >= store.attributes["finished"] and not saved.is_saved(store, results.reading()):
+                saved.save(store, results.reading(), indices)
+        shortfall = None
+        if method.grows and not state.converged:
+            self.budget.raise_if_terminated()
+            remedy = "Raise `max_samples`" if count == schedule[-1] else "Run it again"
+            shortfall = (
+                f"Not converged after {count:,} {method.axis}s: the interval of {state.where} is "
+                f"{state.width:.3f} wide, not below {screening.CONVERGED_BELOW}. {remedy} to go on."
+            )
+        results = Results(store.location.url, count, shortfall)
+        results.remember(indices)
+        return results
+
+    def reduce(self, store: Store, results: Results) -> Indices:
+        reading = results.reading()
+        if saved.is_saved(store, reading):
+            if indices := saved.load(reading, store.attributes["indices"]):
+                return indices
+            store.attributes["indices"] = None
+        try:
+            return self.client.compute(indices_graph(reading)).result()
+        except DamagedStoreError:
+            self.repair(store, reading.count)
+            return self.client.compute(indices_graph(reading)).result()
+
+    def find_damage(self, store: Store, count: int) -> list[Tile]:
+        """Read every chunk, on the workers."""
+        tiles, job = store.tiles(count), tasks.Job(store.handle, None)
+        batches = (tiles[i : i + 16] for i in range(0, len(tiles), 16))
+        found = cluster.stream(self.client, _unreadable, job, batches)
+        return [tile for _, damaged in found for tile in damaged]
+
+    def repair(self, store: Store, count: int) -> None:
+        damaged = self.find_damage(store, count)
+        log.warning("%d damaged chunks of runs are solved again.", len(damaged))
+        discard(store, damaged)
+        self.fill(store, count)
+
+    def fill(self, store: Store, count: int) -> bool:
+        """Solve whatever the first `count` units lack; False if the budget ends first."""
+        found = survey(store, min(count, store.attributes["planned"]))
+        if found.damaged:
+            log.warning("%d chunks of runs are missing, and are solved again.", len(found.damaged))
+            discard(store, found.damaged)
+        self._recheck(store, found.prefix)
+        store.plan(count)
+        todo = survey(store, count).todo if found.prefix < count else []
+        sizes = {tile: store.runs_in(tile) for tile in todo}
+        total = count * store.method.runs_per_unit
+        tally, label = tasks.Tally(), f"{count:,} {store.method.axis}s"
+        try:
+            with Progress(label, total, total - sum(sizes.values()), self.progress) as progress:
+                job, batches = tasks.Job.of(store), self._batches(todo, sizes)
+                for tiles, part in cluster.stream(self.client, tasks.solve_tiles, job, batches, self.budget.is_over):
+                    tally.add(part)
+                    progress.advance(sum(sizes.get(tile, 0) or store.runs_in(tile) for tile in tiles))
+                    self.lease.progress = progress.state
+                    self.lease.check()
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.lease.check()
+                self._record(store, tally, 0)
+            raise
+        complete = progress.done >= total
+        self._record(store, tally, count if complete else 0)
+        return complete
+
+    def _recheck(self, store: Store, prefix: int) -> None:
+        if prefix and not self.rechecked:
+            for tile in store.tiles(prefix)[:8]:
+                # A damaged tile is found, and solved again, when the runs are read.
+                with contextlib.suppress(DamagedStoreError):
+                    cluster.call(self.client, tasks.recheck, tasks.Job.of(store), tile)
+                    break
+        self.rechecked = True
+
+    def _batches(self, todo: list[Tile], sizes: dict[Tile, int]) -> Iterator[list[Tile]]:
+        """The tiles of each task, until the budget of runs is spent."""
+        threads = cluster.threads(self.client) if todo else 1
+        length = max(1, min(threads // _THREADS_PER_CHUNK, len(todo) // max(4 * threads, 1)))
+        for i in range(0, len(todo), length):
+            batch = []
+            for tile in todo[i : i + length]:
+                per_unit = sizes[tile] // (tile.stop - tile.start)
+                units = int(min(sizes[tile], self.budget.runs_left) // per_unit)
+                self.budget.runs_left -= units * per_unit
+                batch += [tile._replace(stop=tile.start + units)] if units else []
+                if tile.start + units < tile.stop:
+                    yield from [batch] if batch else []
+                    return
+            yield batch
+
+    def _record(self, store: Store, tally: tasks.Tally, finished: int) -> None:
+        old = store.attributes
+        if tally.runs or finished > old["finished"]:
+            store.update(
+                finished=max(old["finished"], finished),
+                solved=old["solved"] + tally.runs,
+                solver_seconds=old["solver_seconds"] + tally.seconds,
+                messages={str(code): text for code, text in tally.messages.items()} | old["messages"],
+            )

@@ -1,0 +1,109 @@
+"""Writes a study file to edit: a copy of a bundled study, or a starter for a model file."""
+
+import json
+import math
+import os
+import re
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gsadist import cases
+from gsadist.errors import InputError, suggest
+from gsadist.models.expressions import names_in
+from gsadist.models.files import read_model
+from gsadist.models.ode import OdeModel
+from gsadist.study.model import mentioned
+
+_ANALYSIS = """
+[analysis]
+method = "sobol"
+# samples = 4096   # without it, the size doubles until the indices converge
+# cutoff = 0.05
+"""
+#: Tables whose entries fit on one line each.
+_INLINE = ("parameters", "priors")
+
+
+def init(source: str, out: str | os.PathLike[str] | None = None) -> Path:
+    """Write the study to `out`, by default a file named after `source`. Nothing is overwritten."""
+    model = Path(source)
+    if source not in cases.NAMES and not model.is_file():
+        raise InputError(
+            f"{source} is neither a model file nor a bundled study. {suggest(source, cases.NAMES)}"
+        )
+    target = Path(out or f"{model.name.split('.')[0]}.toml")
+    if source in cases.NAMES:
+        text = _toml(cases.study(source)).lstrip() + _ANALYSIS
+    else:
+        text = _starter(OdeModel(**read_model(model, {}, None)), os.path.relpath(model, target.parent))
+    try:
+        with open(target, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{target} already exists. Choose another name with --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    return target
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{_key(key)} = {_value(x)}" for key, x in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+
+
+def _toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
+    """As people write studies, with one prior a line, which TOML libraries do not offer."""
+    lines, sections = [], []
+    for key, value in table.items():
+        name = ".".join((*path, key))
+        if isinstance(value, Mapping) and not (path and path[-1] in _INLINE):
+            sections.append(f"\n[{name}]\n{_toml(value, (*path, key))}")
+        elif isinstance(value, list) and not path:
+            sections += [f"\n[[{name}]]\n{_toml(entry, (key,))}" for entry in value]
+        else:
+            lines.append(f"{_key(key)} = {_value(value)}\n")
+    return "".join(lines + sections)
+
+
+def _comment(label: str, names: Any) -> str:
+    text = f"{label}: {', '.join(names) or 'none'}"
+    return textwrap.fill(text, 98, initial_indent="# ", subsequent_indent="#   ") + "\n"
+
+
+def _starter(model: OdeModel, path: str) -> str:
+    values, used = model.nominal(), mentioned(model)
+    free = [n for n, text in model.parameters.items() if n not in model.locked and not names_in(text)]
+    inputs = [name for name in model.definitions if model.locked.get(name, "").startswith("it is an input")]
+    compounds = [name for name in model.compounds if name not in values][:3] or model.compounds[:3]
+    lines = ["# Choose the outputs, times and priors below, then: gsadist check THIS_FILE\n\n"]
+    lines.append(f"[model]\nfile = {_value(Path(path).as_posix())}\n# set = {{ NAME = 1.0 }}   # fixed values\n")
+    if inputs:
+        lines.append("\n# An input is a number, or a schedule such as \"PerDose(level, period, start, duration)\".\n[model.inputs]\n")
+        lines += [f"# {name} = 0\n" for name in inputs]
+    if model.states:
+        lines.append("\n" + _comment("States", model.states))
+        lines.append(f'# [[doses]]\n# into = "{next(iter(model.states))}"\n# amount = 1\n# time = 0\n')
+    lines.append("\n" + _comment("Outputs", model.outputs) + f"[outputs]\ncompounds = {_value(compounds)}\n")
+    if model.states:
+        lines.append('times = [0.5, 1, 2, 4, 8, 12, 24]\n# metrics = ["auc", "cmax"]\n# transform = "log"\n')
+    lines.append("\n# These ranges are placeholders: the model's value, halved and doubled. Replace them with\n")
+    lines.append("# what is known, and delete the parameters that should stay fixed.\n[parameters]\n")
+    for name in free:
+        x = values[name]
+        if name in used and x and math.isfinite(x):
+            low, high = sorted(float(f"{bound:.6g}") for bound in (x / 2, x * 2))
+            prior = {"distribution": "loguniform" if x > 0 else "uniform", "low": low, "high": high}
+            lines.append(f"{_key(name)} = {_value(prior)}   # {x:g}\n")
+        else:
+            lines.append(f"# {name} is {x:g}{'' if name in used else ', and unused'}\n")
+    derived = [name for name in model.parameters if name not in free and name.isascii() and "__" not in name]
+    return "".join(lines) + _comment("Computed from those", derived) + _ANALYSIS
