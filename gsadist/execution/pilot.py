@@ -60,7 +60,7 @@ class Pilot:
 
     def accuracy(self, view: View) -> Accuracy:
         stacked = np.array([self.values, self.check, self.reference])
-        values, check, reference = view.apply(stacked[:, ~np.isnan(stacked).any(axis=(0, 2, 3, 4))])
+        values, check, reference = view.apply(stacked[:, np.isfinite(stacked).all(axis=(0, 2, 3, 4))])
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             centre = np.nan_to_num(np.median(reference, axis=0), posinf=0, neginf=0)
             reach = np.nan_to_num(abs(reference - centre).max(axis=0, initial=0), posinf=0)

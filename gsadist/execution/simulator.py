@@ -11,7 +11,7 @@ import numpy as np
 
 from gsadist.errors import InputError
 from gsadist.models import isolation
-from gsadist.models.batch import Batch
+from gsadist.models.batch import Batch, Status
 from gsadist.models.function import FunctionModel, OutsideModel
 from gsadist.models.ode import OdeModel
 from gsadist.study import Study
@@ -47,13 +47,19 @@ class Simulator:
         """With `retry`, runs that the fast solver cannot finish go to SciPy."""
         count = len(self.study.variants)
         batches = [self._variant(i, rows, tolerances, retry) for i in range(count)]
-        if count == 1:
-            return Batch(batches[0].values[:, None], batches[0].status, batches[0].messages)
-        return Batch(
-            np.stack([batch.values for batch in batches], axis=1),
+        values = [batch.values for batch in batches]
+        batch = Batch(
+            np.stack(values, axis=1) if count > 1 else values[0][:, None],
             np.max([batch.status for batch in batches], axis=0),
             {status: text for batch in batches for status, text in batch.messages.items()},
-        ).settle()
+        )
+        if (spoilt := batch.status == Status.NOT_FINITE).any():
+            finite = np.isfinite(batch.values[spoilt.argmax()])
+            first = self.study.layout.describe(int(finite.argmin()))
+            batch.messages[int(Status.NOT_FINITE)] = (
+                f"first in {first}" if finite.any() else "in every output; is something divided by 0?"
+            )
+        return batch
 
     def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, retry: bool) -> Batch:
         raise NotImplementedError

@@ -50,7 +50,9 @@ def chunk_length(study: Study, seconds_per_run: float) -> int:
         return 1
     size = 8 * (study.layout.size + len(study.parameters))
     runs = min(_CHUNK_SECONDS / max(seconds_per_run, 1e-9), _CHUNK_BYTES / size)
-    return 1 << max(int(runs / method.runs_per_unit).bit_length() - 1, 0)
+    # A chunk is written whole, so a small study of a cheap model keeps its chunks small.
+    units = min(runs / method.runs_per_unit, max(2048, method.schedule()[-1] / 8))
+    return 1 << max(int(units).bit_length() - 1, 0)
 
 
 class Store:

@@ -87,6 +87,7 @@ def _evaluate(
         batch = model(x.reshape(-1, x.shape[-1]), store.tolerances or Tolerances(0, 0, {}))
         seconds = time.perf_counter() - started
         tally.add(Tally(len(batch.status), int(batch.failed.sum()), seconds, batch.messages))
+        batch.values[batch.failed] = np.nan
         values[name] = batch.values.reshape(*x.shape[:-1], *store.layout.shape)
         status[name] = batch.status.reshape(x.shape[:-1])
     return values, status

@@ -67,7 +67,7 @@ class Request(NamedTuple):
 
 @dataclass
 class Batch:
-    """`values` is (row, ..., compound, column), times before metrics, and NaN for failed rows."""
+    """`values` is (row, ..., compound, column), with times before metrics."""
 
     values: np.ndarray
     status: np.ndarray
@@ -79,11 +79,11 @@ class Batch:
         return self.status >= FAILED
 
     def settle(self) -> "Batch":
-        """Fail the rows that are not finite, and blank every failed row."""
+        """Blank the rows that did not finish, and fail those with a value that is not finite."""
+        self.values[self.failed & (self.status != Status.NOT_FINITE)] = np.nan
         flat = self.values.reshape(len(self.status), int(np.prod(self.values.shape[1:])))
         if not np.isfinite(flat).all():
             self.status[~np.isfinite(flat).all(axis=1) & ~self.failed] = Status.NOT_FINITE
-        self.values[self.failed] = np.nan
         return self
 
 

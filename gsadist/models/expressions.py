@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -73,6 +73,15 @@ def names_in(text: str) -> list[str]:
 
     build(text, graph, record)
     return list(names)
+
+
+def rename(text: str, names: Mapping[str, str]) -> str:
+    """Replace names, but not functions that are spelt like them."""
+
+    def replace(match: re.Match[str]) -> str:
+        return match[0] if text.startswith("(", match.end()) else names.get(match[0], match[0])
+
+    return _NAME.sub(replace, text)
 
 
 def build(text: str, graph: Graph, lookup: Callable[[str], Node]) -> Node:

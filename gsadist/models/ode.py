@@ -52,6 +52,8 @@ class OdeModel(Record):
     events: tuple[Event, ...] = ()
     start: float = 0.0
     units: dict[str, str] = {}
+    #: The parameters that a model file leaves for a study to give as constants or schedules.
+    inputs: tuple[str, ...] = ()
     #: Names that a study may neither vary nor set, each with the reason.
     locked: dict[str, str] = {}
 

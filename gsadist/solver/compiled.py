@@ -97,6 +97,7 @@ class CompiledModel:
             statistics[retry] = _blank_statistics(1, len(job.tracks))
             for i in retry:
                 status[i] = slow.solve(rows[i], values[i], statistics[i])
+        values[status == Status.NOT_FINITE] = statistics[status == Status.NOT_FINITE] = np.nan
         if self.request.windows:
             values = np.concatenate([values, statistics[:, *self._picks]], axis=2)
         return Solution(Batch(values, status).settle(), steps, largest)

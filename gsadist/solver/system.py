@@ -18,6 +18,8 @@ from gsadist.solver.switches import Switches
 RESOLUTION = 1e-13
 #: An infusion shorter than this many resolutions is a bolus.
 _SHORTEST_INFUSION = 1e3
+#: How many resolutions after its time a strict trigger fires.
+_JUST_AFTER = 8
 #: A root's argument may undershoot 0 by this many absolute tolerances and count as 0.
 _UNDERSHOOT = 1e3
 
@@ -115,8 +117,24 @@ class System:
 
     def _add_event(self, event: Event, scope: Scope) -> None:
         assign = {scope[name]: scope.build(text) for name, text in event.set.items()}
-        counter = scope.build(event.when)
+        (when,) = substitute([scope.build(event.when)], {scope[AFTER]: self.time})
+        (counter,) = rewrite([when], self._honour_strictness, Tier.TIME)
         self.jumps.append(Jump(counter, self._new_seen(), assign, event.at_start, event.in_turn))
+
+    def _honour_strictness(self, node: Node) -> Node:
+        """An event on t > 5 fires just after 5, and one on t == 5 at 5."""
+        if node.tier != Tier.TIME or node.op not in ("lt", "le", "eq"):
+            return node
+        gap = node.args[1] - node.args[0]
+        slope = gradients([gap], [self.time])[0].get(self.time)
+        if slope is None or slope.tier > Tier.SEGMENT:
+            return node
+        earlier = gap - slope * (_JUST_AFTER * self.resolution)
+        if node.op == "eq":
+            return (gap * slope >= 0) & (earlier * slope < 0)
+        if node.op == "lt":
+            return (slope > 0).select(earlier, gap) > 0
+        return (slope < 0).select(earlier, gap) >= 0
 
     def _add_tracks(self, request: Request) -> dict[Track, Node]:
         """Integrate each tracked compound, which also makes steps follow its shape."""
@@ -154,7 +172,7 @@ class System:
         self.outputs = rewrite(substitute(self.outputs, just_after), self._forgive, Tier.STATE)
         switches = Switches(self.time, self.probe, self.resolution)
         for jump in self.jumps:
-            (counter,) = switches.freeze(substitute([jump.counter], {after: self.time}))
+            (counter,) = switches.freeze([jump.counter])
             if counter.tier > Tier.SEGMENT:
                 raise UnsupportedError(
                     "An event is triggered by a state, or by a condition that is not linear in "
@@ -166,7 +184,7 @@ class System:
         self.rates = dict(zip(self.states, rewrite(rates, self._forgive, Tier.STATE), strict=True))
         self.next_stop = switches.next_stop()
         # Where no stop announces a pulse, only short steps can find it.
-        forced = self.time in leaves_of(self.rates.values())
+        forced = any(map(self._may_pulse, walk(self.rates.values())))
         steps = 5000 if switches.unlocated else 100 if forced else 0
         self.longest_step = (self.end - self.start) / steps if steps else math.inf
         if self.valid.equals(0):
@@ -174,6 +192,13 @@ class System:
                 f"A dose has a time before {self.start:g}, a negative duration, or an interval "
                 "`every` that is not positive."
             )
+
+    def _may_pulse(self, node: Node) -> bool:
+        """Polynomials and plain exponentials of time cannot hide a pulse between two steps."""
+        if node.tier != Tier.TIME or node.op in ("leaf", "add", "sub", "neg", "mul", "select"):
+            return False
+        slope = gradients(node.args[:1], [self.time])[0].get(self.time)
+        return node.op != "exp" or slope is None or slope.tier > Tier.SEGMENT
 
     def _forgive(self, node: Node) -> Node:
         """Keep solver noise around 0 from turning a Hill term or a root into NaN."""

@@ -303,7 +303,7 @@ class Study(Record):
     def simulation(self) -> dict[str, Any]:
         """What decides the outputs of a parameter row, part by part."""
         record = self.record()
-        ignored = ("units", "locked", "timeout")
+        ignored = ("units", "locked", "inputs", "timeout")
         return {
             "model": {key: value for key, value in record["model"].items() if key not in ignored},
             "doses": record.get("doses"),

@@ -81,14 +81,13 @@ def _comment(label: str, names: Any) -> str:
 
 def _starter(model: OdeModel, path: str) -> str:
     values, used = model.nominal(), mentioned(model)
-    free = [n for n, text in model.parameters.items() if n not in model.locked and not names_in(text)]
-    inputs = [name for name in model.definitions if model.locked.get(name, "").startswith("it is an input")]
+    free = [n for n, text in model.parameters.items() if n not in (*model.locked, *model.inputs) and "__" not in n and not names_in(text)]
     compounds = [name for name in model.compounds if name not in values][:3] or model.compounds[:3]
     lines = ["# Choose the outputs, times and priors below, then: gsadist check THIS_FILE\n\n"]
     lines.append(f"[model]\nfile = {_value(Path(path).as_posix())}\n# set = {{ NAME = 1.0 }}   # fixed values\n")
-    if inputs:
+    if model.inputs:
         lines.append("\n# An input is a number, or a schedule such as \"PerDose(level, period, start, duration)\".\n[model.inputs]\n")
-        lines += [f"# {name} = 0\n" for name in inputs]
+        lines += [f"# {name} = {values[name]:g}\n" for name in model.inputs]
     if model.states:
         lines.append("\n" + _comment("States", model.states))
         lines.append(f'# [[doses]]\n# into = "{next(iter(model.states))}"\n# amount = 1\n# time = 0\n')

@@ -1,0 +1,1 @@
+"""GNU MCSim model files."""
