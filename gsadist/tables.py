@@ -94,7 +94,11 @@ class Table:
 
     def _no_header(self, first: Sequence[object]) -> InputError:
         cells = [str(cell) for cell in first if cell]
-        found = f"Its first row has {listing(cells, 8)}. {suggest(cells[0], self.known)}" if cells else "It is empty."
+        found = (
+            f"Its first row has {listing(cells, 8)}. {suggest(cells[0], self.known)}"
+            if cells
+            else "It is empty."
+        )
         return InputError(f"{self.name} has no header with {self.expected}. {found}")
 
     def _read_csv(self) -> pd.DataFrame:
@@ -119,7 +123,9 @@ class Table:
 
         try:
             book = openpyxl.load_workbook(self.name, read_only=True, data_only=True)
-            sheets = [[["" if c is None else str(c) for c in row] for row in s.values] for s in book]
+            sheets = [
+                [["" if c is None else str(c) for c in row] for row in s.values] for s in book
+            ]
             book.close()
         except Exception as error:
             raise InputError(f"Cannot read {self.name} as a workbook: {error}") from None
@@ -153,12 +159,16 @@ class Table:
         allowed = list(allowed)
         for name in self.columns:
             if name not in allowed:
-                raise InputError(f"{self.name} has an unknown column {name!r}. {suggest(name, allowed)}")
+                raise InputError(
+                    f"{self.name} has an unknown column {name!r}. {suggest(name, allowed)}"
+                )
 
     def need(self, *names: str) -> None:
         for name in names:
             if name not in self.columns:
-                raise InputError(f"{self.name} needs a column {name!r}. It has {listing(self.columns)}.")
+                raise InputError(
+                    f"{self.name} needs a column {name!r}. It has {listing(self.columns)}."
+                )
 
     def texts(self, column: str) -> list[str]:
         cells = self.frame[column]
@@ -167,7 +177,9 @@ class Table:
     def labels(self, column: str, known: Sequence[str]) -> list[str]:
         """Texts, spelt as in `known` where only their case differs."""
         folded = [name.lower() for name in known]
-        spelling = {low: name for low, name in zip(folded, known, strict=True) if folded.count(low) == 1}
+        spelling = {
+            low: name for low, name in zip(folded, known, strict=True) if folded.count(low) == 1
+        }
         return [spelling.get(text.lower(), text) for text in self.texts(column)]
 
     def number(self, position: int, column: str, text: str) -> float:
@@ -201,7 +213,9 @@ class Table:
         except (ValueError, TypeError):
             values = np.array([self.number(i, column, x) for i, x in enumerate(self.texts(column))])
         if required and not np.isfinite(values).all():
-            raise self.error(int(np.argmin(np.isfinite(values))), f"{column} needs a finite number.")
+            raise self.error(
+                int(np.argmin(np.isfinite(values))), f"{column} needs a finite number."
+            )
         return values
 
     def matrix(self, columns: Sequence[str]) -> np.ndarray:
@@ -224,7 +238,9 @@ def _defused(cell: Any) -> Any:
 def write_csv(frame: pd.DataFrame, file: IO[str] | str | os.PathLike[str], **options: Any) -> None:
     frame = frame.rename(columns=_defused)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        risky = {cell: _defused(cell) for cell in frame[name].unique() if _defused(cell) is not cell}
+        risky = {
+            cell: _defused(cell) for cell in frame[name].unique() if _defused(cell) is not cell
+        }
         frame[name] = frame[name].replace(risky) if risky else frame[name]
     frame.to_csv(file, index=False, lineterminator="\n", **options)
 

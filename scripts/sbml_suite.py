@@ -33,7 +33,9 @@ def outcome(folder: Path) -> str:
     species = {item.getId() for item in document.getModel().species}
     compounds = []
     for name in names(settings, "variables"):
-        suffix = next((f"_{k}" for k in ("amount", "concentration") if name in names(settings, k)), "")
+        suffix = next(
+            (f"_{k}" for k in ("amount", "concentration") if name in names(settings, k)), ""
+        )
         is_species = name in species or "__" in name
         compounds.append([name + suffix * is_species, name + "_" * (name in (*KEYWORDS, "t"))])
     try:
@@ -65,7 +67,9 @@ def main(root: Path, cases: list[str]) -> int:
             print(folder.name, result, flush=True)
         counts[result.split(":")[0] if result.startswith("error") else result] += 1
         description = (folder / f"{folder.name}-model.m").read_text(errors="replace")
-        if not BEYOND_CORE.search(" ".join(re.findall(r"(?:component|test)Tags:(.*)", description))):
+        if not BEYOND_CORE.search(
+            " ".join(re.findall(r"(?:component|test)Tags:(.*)", description))
+        ):
             core[result == "passed"] += 1
     for result, count in counts.most_common():
         print(f"{count:5} {result}")

@@ -45,11 +45,15 @@ def suspects(method: Method, rows: list[np.ndarray], used: list[bool]) -> list[s
     factors, failed = method.factors, np.array(rows[:MOST_ROWS])
     prior = factors.draw(sobol_points(method.seed, 0, _REFERENCE_DRAWS, factors.width))
     chances = {
-        name: ks_2samp(failed[:, i], prior[:, i], method="asymp" if len(failed) > 20 else "exact").pvalue
+        name: ks_2samp(
+            failed[:, i], prior[:, i], method="asymp" if len(failed) > 20 else "exact"
+        ).pvalue
         for i, name in enumerate(factors.joint.names)
         if used[i]
     }
-    return sorted((n for n, p in chances.items() if p < _FALSE_ALARM / len(chances)), key=chances.__getitem__)
+    return sorted(
+        (n for n, p in chances.items() if p < _FALSE_ALARM / len(chances)), key=chances.__getitem__
+    )
 
 
 def describe(statuses: Mapping[str, int], messages: Mapping[str, str], suspected: list[str]) -> str:

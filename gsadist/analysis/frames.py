@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def _lazy(arrays: Delayed, name: str, shape: tuple[int, ...], dtype: Any = float) -> Any:
     import dask.array as da
 
-    return da.from_delayed(delayed(getitem)(arrays, name), shape, meta=np.empty((0,) * len(shape), dtype))
+    return da.from_delayed(
+        delayed(getitem)(arrays, name), shape, meta=np.empty((0,) * len(shape), dtype)
+    )
 
 
 def indices_dataset(reading: Reading, indices: Delayed) -> xr.Dataset:
@@ -37,7 +39,11 @@ def indices_dataset(reading: Reading, indices: Delayed) -> xr.Dataset:
     variables, coords = saved.labelled(context, lazy)
     parts = {factor.label: factor.part for factor in (*method.judged, *method.factors.list)}
     coords["part"] = ("parameter", [parts[label] for label in coords["parameter"]])
-    attributes = {"method": reading.estimator, "samples": reading.count, "transform": reading.transform}
+    attributes = {
+        "method": reading.estimator,
+        "samples": reading.count,
+        "transform": reading.transform,
+    }
     return xr.Dataset(variables, coords, attributes)
 
 
@@ -87,9 +93,15 @@ def dataset_frame(dataset: xr.Dataset) -> pd.DataFrame:
     """Any Dataset over outputs as one long table, in which a row has a time or a metric."""
     import pandas as pd
 
-    metrics = {str(name): str(name).removeprefix("metric_") for name in dataset if "metric" in dataset[name].dims}
+    metrics = {
+        str(name): str(name).removeprefix("metric_")
+        for name in dataset
+        if "metric" in dataset[name].dims
+    }
     parts = [dataset.drop_vars(metrics), dataset[list(metrics)].rename(metrics)]
     frames = [part[list(part)].reset_coords(drop=True) for part in parts if len(part)]
-    frame = pd.concat([part.to_dataframe(next(iter(part.values())).dims).reset_index() for part in frames])
+    frame = pd.concat(
+        [part.to_dataframe(next(iter(part.values())).dims).reset_index() for part in frames]
+    )
     first = [key for key in ("parameter", "quantile", "compound", "time", "metric") if key in frame]
     return frame[[*first, *(key for key in frame if key not in first)]]

@@ -40,7 +40,7 @@ def base_runs(reading: Reading) -> tuple[np.ndarray, np.ndarray]:
     method = store.method
     if not method.draws:
         raise InputError(
-            f"The runs of {method.design} are no sample of the priors. Use method = \"sobol\"."
+            f'The runs of {method.design} are no sample of the priors. Use method = "sobol".'
         )
     most = min(MOST_RUNS, _MOST_VALUES // store.layout.size) // len(method.draws)
     count, inputs, outputs = min(reading.count, most), [], []
@@ -58,7 +58,9 @@ def base_runs(reading: Reading) -> tuple[np.ndarray, np.ndarray]:
     return x, y
 
 
-def _dataset(layout: Layout, name: str, dim: str, labels: Sequence[object], x: np.ndarray) -> xr.Dataset:
+def _dataset(
+    layout: Layout, name: str, dim: str, labels: Sequence[object], x: np.ndarray
+) -> xr.Dataset:
     import xarray as xr
 
     variables = {key: ((dim, *dims), part) for key, dims, part in layout.split(name, x)}
@@ -69,7 +71,9 @@ def bands(reading: Reading, quantiles: Sequence[float]) -> xr.Dataset:
     view, y = reading.open().view, base_runs(reading)[1]
     with np.errstate(all="ignore"):
         y = np.concatenate([y, *(y[:, [a]] / y[:, [b]] for a, b in view.ratios)], axis=1)
-        return _dataset(view.layout, "value", "quantile", quantiles, np.quantile(y, quantiles, axis=0))
+        return _dataset(
+            view.layout, "value", "quantile", quantiles, np.quantile(y, quantiles, axis=0)
+        )
 
 
 def prcc(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -43,7 +43,14 @@ class Reading:
 
     @property
     def key(self) -> list[Any]:
-        return [self.count, self.transform, self.floor, self.estimator, self.accept_failures, *self.ratios]
+        return [
+            self.count,
+            self.transform,
+            self.floor,
+            self.estimator,
+            self.accept_failures,
+            *self.ratios,
+        ]
 
     @classmethod
     def from_key(cls, handle: Handle, key: list[Any]) -> "Reading":
@@ -53,7 +60,9 @@ class Reading:
     @lru_cache(maxsize=16)  # noqa: B019
     def open(self) -> "Context":
         store = self.handle.open()
-        outputs = store.study.outputs.replace(transform=self.transform, floor=self.floor, ratios=self.ratios)
+        outputs = store.study.outputs.replace(
+            transform=self.transform, floor=self.floor, ratios=self.ratios
+        )
         study = store.study.replace(outputs=outputs).with_analysis(method=self.estimator)
         if study.method.design != store.method.design:
             raise InputError(
@@ -118,7 +127,8 @@ def indices_graph(reading: Reading) -> Delayed:
     slabs = []
     for slab in store.slabs():
         parts = [
-            task(_sum_tiles, reading, slab, tiles[i : i + size])() for i in range(0, len(tiles), size)
+            task(_sum_tiles, reading, slab, tiles[i : i + size])()
+            for i in range(0, len(tiles), size)
         ]
         slabs.append(task(_estimate, reading, slab)(parts))
     return task(_assemble, reading)(slabs)
@@ -205,7 +215,9 @@ def _column_max(x: np.ndarray) -> np.ndarray:
     return np.concatenate([folded, x[fold:]]).max(axis=0)
 
 
-def _estimate(reading: Reading, slab: tuple[Section, slice], parts: list[_Sums]) -> tuple[Arrays, _Sums]:
+def _estimate(
+    reading: Reading, slab: tuple[Section, slice], parts: list[_Sums]
+) -> tuple[Arrays, _Sums]:
     context, columns = reading.open(), slab[1]
     method, accuracy = context.method, context.accuracy
     length = method.block_length(reading.count)
@@ -236,13 +248,17 @@ def _estimate(reading: Reading, slab: tuple[Section, slice], parts: list[_Sums])
         reach = (sums.extremes["above"] + sums.extremes["below"]) * scale
         logged = np.broadcast_to(context.view.logged[columns], shape).ravel()
         rounding = ROUNDING * np.maximum(abs(centre), logged)
-        defined = (reach > rounding) & (reach < np.inf) & ((noise == 0) | (sd > _ABOVE_NOISE * noise))
+        defined = (
+            (reach > rounding) & (reach < np.inf) & ((noise == 0) | (sd > _ABOVE_NOISE * noise))
+        )
         arrays = {}
         for name, index in method.summarise(terms, counts).items():
             base = name.removesuffix("_low").removesuffix("_high")
             index = np.where(defined & np.isfinite(index), index, np.nan)
             index = index * scale if base in method.dimensional else index
-            arrays[name] = index.reshape(-1, *shape) if method.dimension(name) else index.reshape(shape)
+            arrays[name] = (
+                index.reshape(-1, *shape) if method.dimension(name) else index.reshape(shape)
+            )
     floored = np.zeros(shape)
     floored[: len(sums.totals["floored"])] = sums.totals["floored"] / sums.totals["runs"]
     summary = {"mean": (centre + mean * scale).reshape(shape), "sd": sd.reshape(shape)}
@@ -251,7 +267,9 @@ def _estimate(reading: Reading, slab: tuple[Section, slice], parts: list[_Sums])
 
 def _assemble(reading: Reading, slabs: list[tuple[Arrays, _Sums]]) -> Indices:
     context, first = reading.open(), slabs[0][1]
-    suspects = failures.suspects(context.method, first.failed_rows, context.store.attributes["used"])
+    suspects = failures.suspects(
+        context.method, first.failed_rows, context.store.attributes["used"]
+    )
     statuses = {str(code): count for code, count in sorted(first.statuses.items()) if count}
     indices = Indices({}, int(first.totals["dropped"]), suspects, statuses)
     share = indices.dropped / reading.count

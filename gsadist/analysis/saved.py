@@ -16,7 +16,9 @@ _SUMMARIES = ("mean", "sd", "floored")
 def index_dims(context: Context) -> dict[str, tuple[str, ...]]:
     """Every array of an `Indices`, and its dimension before those of the outputs."""
     method = context.method
-    names = [name + end for name in (*method.reported, *method.extras) for end in ("", "_low", "_high")]
+    names = [
+        name + end for name in (*method.reported, *method.extras) for end in ("", "_low", "_high")
+    ]
     dims = {name: (dim,) if (dim := method.dimension(name)) else () for name in names}
     return dims | dict.fromkeys(_SUMMARIES, ())
 
@@ -42,7 +44,11 @@ def save(store: Store, reading: Reading, indices: Indices) -> None:
     others = [group for group in store.attributes["groups"] if group != "indices"]
     if "indices" in store.attributes["groups"]:
         store.update(indices=None, groups=others)
-    settings = {"samples": reading.count, "transform": reading.transform, "method": reading.estimator}
+    settings = {
+        "samples": reading.count,
+        "transform": reading.transform,
+        "method": reading.estimator,
+    }
     store.location.write_group("indices", *labelled(context, indices.arrays), **settings)
     record = {
         "key": reading.key,

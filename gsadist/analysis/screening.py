@@ -71,7 +71,9 @@ def factor_verdicts(method: Method, arrays: Arrays, cutoff: float, rule: Rule) -
                 scores = [_flat(arrays, "main"), scores[0] - _flat(arrays, "main")]
         low = np.fmax.reduce([_largest(score) for score in scores])
         high = np.nextafter(low, -np.inf)
-    return np.where(low > cutoff, INFLUENTIAL, np.where(high < cutoff, NEGLIGIBLE, UNDECIDED)).tolist()
+    return np.where(
+        low > cutoff, INFLUENTIAL, np.where(high < cutoff, NEGLIGIBLE, UNDECIDED)
+    ).tolist()
 
 
 def columns(context: Context) -> dict[str, type]:

@@ -47,7 +47,8 @@ def model() -> dict[str, Any]:
     definitions = {"c_arterial": "arterial / (blood / 4)", "c_venous": "venous / (3 * blood / 4)"}
     for name, organ in organs.items():
         mass, held, flow = (
-            _by_sex(organ[f"{key}_female"], organ[f"{key}_male"]) for key in ("mass", "blood", "flow")
+            _by_sex(organ[f"{key}_female"], organ[f"{key}_male"])
+            for key in ("mass", "blood", "flow")
         )
         parameters[f"M_{name}"] = f"({mass} * weight - {held} * blood) / 100"
         parameters[f"V_{name}"] = f"M_{name} / {organ['density']}"

@@ -57,10 +57,17 @@ def status(store: str, style: str) -> None:
 @click.command()
 @click.argument("stores", nargs=-1, required=True)
 @shell.criterion_options
-@click.option("--show", type=click.Choice(["pairs", "maxima", "verdicts", "convergence"]), default="pairs", show_default=True)
+@click.option(
+    "--show",
+    type=click.Choice(["pairs", "maxima", "verdicts", "convergence"]),
+    default="pairs",
+    show_default=True,
+)
 @shell.format_option("table", "csv")
 def compare(stores: tuple[str, ...], show: str, style: str, **criterion: Any) -> None:
     """Compare how several analyses rank and screen the parameters."""
     comparison = gs.compare(stores, **criterion)
     frame = comparison.convergence() if show == "convergence" else getattr(comparison, show)
-    (shell.write_frame if style == "csv" else shell.print_frame)(frame.reset_index(drop=show == "pairs"))
+    (shell.write_frame if style == "csv" else shell.print_frame)(
+        frame.reset_index(drop=show == "pairs")
+    )

@@ -14,8 +14,15 @@ from gsadist.cli.shell import log
 @click.argument("study")
 @shell.store_option
 @shell.design_options
-@click.option("--prescreen", type=int, metavar="N", help="First set parameters aside with N Morris trajectories.")
-@click.option("--second-order", is_flag=True, default=None, help="Also run what second-order indices need.")
+@click.option(
+    "--prescreen",
+    type=int,
+    metavar="N",
+    help="First set parameters aside with N Morris trajectories.",
+)
+@click.option(
+    "--second-order", is_flag=True, default=None, help="Also run what second-order indices need."
+)
 @shell.accept_option
 @click.option("--max-runs", type=int, help="Stop after this many new runs.")
 @click.option("--max-seconds", type=float, help="Start no new work after this long.")
@@ -30,7 +37,9 @@ def run(study: str, store: str, **options: Any) -> None:
 
 @click.command()
 @click.argument("study")
-@click.option("--table", metavar="FILE", help="Parameter values, one run a row. By default nominal values.")
+@click.option(
+    "--table", metavar="FILE", help="Parameter values, one run a row. By default nominal values."
+)
 @click.option("--metrics", is_flag=True, help="Report the PK metrics, not the time courses.")
 @click.option("--rtol", type=float)
 @click.option("--atol", type=float)
@@ -80,7 +89,9 @@ def init(name: str, out: str | None) -> None:
 @click.command()
 @click.argument("screened", metavar="STORE")
 @shell.criterion_options
-@click.option("--samples", type=int, help="By default as many as the screening, and at least 1,024.")
+@click.option(
+    "--samples", type=int, help="By default as many as the screening, and at least 1,024."
+)
 @click.option("--study", help="Needed if the model is a Python function.")
 @shell.cluster_options
 def confirm(screened: str, **options: Any) -> None:

@@ -36,7 +36,13 @@ def configure_logging(style: str) -> None:
     log.setLevel(logging.INFO)
     # Dask's own errors reach the user as one of ours.
     logging.getLogger("distributed").disabled = True
-    for name in ("distributed.client", "distributed.batched", "distributed.comm.tcp", "tornado.application", "asyncio"):
+    for name in (
+        "distributed.client",
+        "distributed.batched",
+        "distributed.comm.tcp",
+        "tornado.application",
+        "asyncio",
+    ):
         logging.getLogger(name).disabled = True
 
 
@@ -50,13 +56,19 @@ def stack(*decorators: Decorator) -> Decorator:
 
 
 def format_option(*choices: str) -> Decorator:
-    return click.option("--format", "style", type=click.Choice(choices), default=choices[0], show_default=True)
+    return click.option(
+        "--format", "style", type=click.Choice(choices), default=choices[0], show_default=True
+    )
 
 
-store_option = click.option("--store", required=True, metavar="PATH", help="A Zarr store: a path or a URL.")
+store_option = click.option(
+    "--store", required=True, metavar="PATH", help="A Zarr store: a path or a URL."
+)
 design_options = stack(
     click.option("--method", help="sobol, jansen, owen, efast, morris or shapley."),
-    click.option("--samples", type=int, help="Base samples. By default they double until converged."),
+    click.option(
+        "--samples", type=int, help="Base samples. By default they double until converged."
+    ),
     click.option("--max-samples", type=int, help="The limit of that doubling."),
     click.option("--replicates", type=int, help="eFAST's replicates."),
     click.option("--correlated", help="latent, grouped, kucherenko or independent."),
@@ -64,7 +76,9 @@ design_options = stack(
 )
 cluster_options = stack(
     click.option("--workers", type=int, help="Cores to use on this machine. By default all."),
-    click.option("--scheduler", "client", metavar="ADDRESS", help="A Dask scheduler, or its scheduler file."),
+    click.option(
+        "--scheduler", "client", metavar="ADDRESS", help="A Dask scheduler, or its scheduler file."
+    ),
     click.option(
         "--log-format",
         type=click.Choice(["text", "json"]),
@@ -79,7 +93,10 @@ criterion_options = stack(
     click.option("--rule", help="total or main-or-interaction."),
 )
 accept_option = click.option(
-    "--accept-failures", is_flag=True, default=None, help="Give indices even if over 1 % of samples failed."
+    "--accept-failures",
+    is_flag=True,
+    default=None,
+    help="Give indices even if over 1 % of samples failed.",
 )
 view_options = stack(
     click.option("--samples", type=int, help="Use only the first base samples."),
@@ -132,15 +149,21 @@ def print_facts(facts: dict[str, Any], style: str) -> None:
             click.echo(f"{key.replace('_', ' '):<22}{text}")
 
 
-def print_screening(results: Any, style: str = "table", out: str | None = None, **options: Any) -> None:
+def print_screening(
+    results: Any, style: str = "table", out: str | None = None, **options: Any
+) -> None:
     criterion = results.criterion(options.pop("cutoff", None), options.pop("rule", None))
     frame = results.screening(*criterion, **options).reset_index()
     if style == "csv" or out:
         write_frame(frame, out)
     else:
         print_frame(frame.drop(columns="factor"))
-    counts = ", ".join(f"{n} {verdict}" for verdict, n in frame.verdict.value_counts(sort=False).items())
-    log.info("%s, at cut-off %g by the rule %r. Indices are maxima over outputs.", counts, *criterion)
+    counts = ", ".join(
+        f"{n} {verdict}" for verdict, n in frame.verdict.value_counts(sort=False).items()
+    )
+    log.info(
+        "%s, at cut-off %g by the rule %r. Indices are maxima over outputs.", counts, *criterion
+    )
     say(results.notes(**options))
 
 

@@ -163,7 +163,9 @@ def stream(
                 raise ClosedClientError
             if time.monotonic() - measured > 2:
                 window, measured = 2 * max(threads(client), 1), time.monotonic()
-            while len(running) < window and not stop() and (item := next(waiting, None)) is not None:
+            while (
+                len(running) < window and not stop() and (item := next(waiting, None)) is not None
+            ):
                 submit(item, 0)
             if not running:
                 return

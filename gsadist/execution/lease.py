@@ -107,7 +107,9 @@ class Lease:
             if is_alive(held):
                 raise self._busy(held)
             return
-        log.info("Checking for up to %.0f s whether the store's last writer lives.", SILENCE_SECONDS)
+        log.info(
+            "Checking for up to %.0f s whether the store's last writer lives.", SILENCE_SECONDS
+        )
         deadline = time.monotonic() + SILENCE_SECONDS
         while time.monotonic() < deadline and (now := read(self.location)):
             if now != held:

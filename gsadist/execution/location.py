@@ -27,17 +27,20 @@ StorePath = str | os.PathLike[str]
 Variables = Mapping[str, tuple[Sequence[str], Any]]
 
 
-
 class Location:
     def __init__(self, store: StorePath):
         url = os.fspath(store)
         self.is_local = "://" not in url or url.startswith("file://")
         if not self.is_local and urlsplit(url).password:
-            raise InputError("The store's URL holds a password. Put credentials in the environment.")
+            raise InputError(
+                "The store's URL holds a password. Put credentials in the environment."
+            )
         if url.startswith("s3://"):
             require("s3fs", "s3")
         try:
-            self.fs, self.path = fsspec.url_to_fs(url) if "://" in url else (fsspec.filesystem("file"), "")
+            self.fs, self.path = (
+                fsspec.url_to_fs(url) if "://" in url else (fsspec.filesystem("file"), "")
+            )
         except (ValueError, ImportError) as error:
             raise InputError(f"Cannot use the store {url}: {error}.") from None
         self.path = (self.path or os.path.abspath(os.path.expanduser(url))).rstrip("/")
@@ -55,7 +58,9 @@ class Location:
         try:
             yield
         except Exception as error:
-            if not (isinstance(error, OSError) or type(error).__module__.startswith(("boto", "aio"))):
+            if not (
+                isinstance(error, OSError) or type(error).__module__.startswith(("boto", "aio"))
+            ):
                 raise
             raise GsadistError(
                 f"Cannot {action} {self}: {getattr(error, 'strerror', None) or error}. Finished "
@@ -156,7 +161,9 @@ class Location:
             try:
                 array = zarr.open_array(self._zarr, path=path, mode="r+", zarr_format=3)
             except (FileNotFoundError, ValueError, KeyError, TypeError):
-                raise self.damaged(f"{path}/zarr.json is missing or unreadable. Restore it from a copy.") from None
+                raise self.damaged(
+                    f"{path}/zarr.json is missing or unreadable. Restore it from a copy."
+                ) from None
         # Otherwise a chunk of failed runs, all NaN, would look like one that was never written.
         return array.with_config({"write_empty_chunks": True})
 

@@ -60,14 +60,18 @@ class Pilot:
 
     def accuracy(self, view: View) -> Accuracy:
         stacked = np.array([self.values, self.check, self.reference])
-        values, check, reference = view.apply(stacked[:, np.isfinite(stacked).all(axis=(0, 2, 3, 4))])
+        values, check, reference = view.apply(
+            stacked[:, np.isfinite(stacked).all(axis=(0, 2, 3, 4))]
+        )
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             centre = np.nan_to_num(np.median(reference, axis=0), posinf=0, neginf=0)
             reach = np.nan_to_num(abs(reference - centre).max(axis=0, initial=0), posinf=0)
             rounding = ROUNDING * np.maximum(abs(centre), view.logged)
             scale = np.where(reach > rounding, reach, np.where(centre != 0, abs(centre), 1))
             spread = ((reference - centre) / scale).std(axis=0)
-            run, limit = (np.sqrt((((x - reference) / scale) ** 2).mean(axis=0)) for x in (values, check))
+            run, limit = (
+                np.sqrt((((x - reference) / scale) ** 2).mean(axis=0)) for x in (values, check)
+            )
             # Without a solver, only an output that is all rounding error is noise.
             is_noise = (reach <= rounding) | (limit > (AIM if self.tolerances else 0.3) * spread)
             error = np.where(is_noise | (self.tolerances is None), 0, np.nan_to_num(run / spread))
@@ -105,7 +109,9 @@ def run_pilot(study: Study) -> Pilot:
     seconds = (time.perf_counter() - started) / count
     if batch.failed.all():
         reason = describe_failure(int(batch.status[0]), batch.messages)
-        raise InputError(f"All {count} trial runs failed: {reason}. Check the model and its priors.")
+        raise InputError(
+            f"All {count} trial runs failed: {reason}. Check the model and its priors."
+        )
     if model.integrates:
         good = ~batch.failed
         pilot = _tighten(model, view, nominal, rows[good], nudged[good], first)

@@ -57,7 +57,9 @@ class Simulator:
             finite = np.isfinite(batch.values[spoilt.argmax()])
             first = self.study.layout.describe(int(finite.argmin()))
             batch.messages[int(Status.NOT_FINITE)] = (
-                f"first in {first}" if finite.any() else "in every output; is something divided by 0?"
+                f"first in {first}"
+                if finite.any()
+                else "in every output; is something divided by 0?"
             )
         return batch
 
@@ -111,19 +113,37 @@ class _Equations(Simulator):
     @cached_property
     def scales(self) -> dict[str, float]:
         """Each state's peak at nominal values, which frees the defaults from the model's units."""
-        priors, peaks = self.study.parameters, dict[str, float]()
-        medians = [float(priors[n].quantile(0.5)) if n in priors else self.study.nominal[n] for n in self.varied]
+        priors, nominal = self.study.parameters, self.study.nominal
+        medians = [priors[n].quantile(0.5) if n in priors else nominal[n] for n in self.varied]
         rows = np.array([self.nominal[0], medians])
+        peaks: dict[str, float] = {}
+        noisy: set[str] = set()
         for model in self.compiled:
-            rough, fine = (
-                model.solve(rows, rtol, 1e-12, fallback=False, peaks=True) for rtol in (1e-4, 1e-6)
-            )
-            for state, a, b in zip(model.states, rough.peaks, fine.peaks, strict=True):
-                # A peak that changes with the tolerance is noise, and one that blew up is no guide.
-                real = 0.8 * b < a < 1.25 * b < np.inf and not fine.batch.failed.any()
-                peaks[state] = max(peaks.get(state, 0.0), b if real else 0.0)
+            # A peak that shrinks with the tolerance is noise, as in a state that balances masses.
+            atol, found = np.full(len(model.states), 1e-12), []
+            for _ in range(3):
+                solution = model.solve(rows, 1e-4, atol, fallback=False, peaks=True)
+                if not solution.steps or (solution.batch.status == Status.STEP_LIMIT).all():
+                    break
+                found.append(solution.peaks)
+                atol = np.minimum(atol, np.where(solution.peaks > 0, 1e-3 * solution.peaks, atol))
+            for state, before, peak in (
+                zip(model.states, *found[-2:], strict=False) if found[1:] else ()
+            ):
+                if 0.5 * peak <= before <= 2 * peak < np.inf:
+                    peaks[state] = max(peaks.get(state, 0.0), peak)
+                else:
+                    noisy.add(state)
         largest = max(peaks.values(), default=0.0) or 1.0
-        return {state: float(f"{peak or largest:.1e}") for state, peak in peaks.items()}
+        scales = {state: peak or largest for state, peak in peaks.items()}
+        scales |= {state: max(largest, 1.0) for state in sorted(noisy) if not peaks.get(state)}
+        # A model with guards such as max(A, 1e-15) chatters if it is resolved below them.
+        for least in (0, 1e-6, 1e-3, 1):
+            scales = {state: float(f"{max(scale, least):.1e}") for state, scale in scales.items()}
+            trial = self(rows[:1], Tolerances(DEFAULT_RTOL, DEFAULT_ATOL, scales), retry=False)
+            if trial.status[0] != Status.STEP_LIMIT:
+                break
+        return scales
 
 
 class _Function(Simulator):
@@ -134,7 +154,9 @@ class _Function(Simulator):
         self.callers = []
         for model, _ in study.variants:
             assert isinstance(model, FunctionModel)
-            self.callers.append(model.caller(self.names, study.layout.compounds, study.layout.times))
+            self.callers.append(
+                model.caller(self.names, study.layout.compounds, study.layout.times)
+            )
 
     @cached_property
     def payloads(self) -> list[bytes]:

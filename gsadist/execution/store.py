@@ -143,12 +143,17 @@ class Store:
             raise InputError(f"{self.location} has no successful runs yet. Ingest some first.")
         arrays = [self.location.read(self.location.array(f"pilot/{n}")) for n in Pilot.ARRAYS]
         if array_digest(arrays) != self.attributes["pilot_digest"]:
-            raise self.location.damaged("part of its pilot is missing. Run `gsadist verify --repair`.")
+            raise self.location.damaged(
+                "part of its pilot is missing. Run `gsadist verify --repair`."
+            )
         return Pilot(*arrays, self.tolerances, self.attributes["used"])
 
     def labels_are_intact(self) -> bool:
         try:
-            return all(self.location.read(self.array(dim)).tolist() == x for dim, x in _labels(self.study).items())
+            return all(
+                self.location.read(self.array(dim)).tolist() == x
+                for dim, x in _labels(self.study).items()
+            )
         except DamagedStoreError:
             return False
 
@@ -261,7 +266,9 @@ class Store:
                 array = self.array(key)
                 dims = array.metadata.dimension_names[1:]  # type: ignore[union-attr,index]
                 counts = zip(dims, array.cdata_shape[1:], strict=True)
-                ranges = [[tile.part] if dim == self.method.split else range(n) for dim, n in counts]
+                ranges = [
+                    [tile.part] if dim == self.method.split else range(n) for dim, n in counts
+                ]
                 for rest in product(*ranges):
                     yield f"{key}/c." + ".".join(map(str, (tile.start // self.chunk, *rest)))
 
@@ -270,7 +277,9 @@ def _labels(study: Study) -> dict[str, list[Any]]:
     method = study.method
     used = {dim for dims in method.runs.values() for dim in dims}
     labels = {dim: x for dim, x in method.labels.items() if dim in used and isinstance(x, list)}
-    return labels | ({"input": list(study.parameters)} if method.draws else {}) | study.layout.coords
+    return (
+        labels | ({"input": list(study.parameters)} if method.draws else {}) | study.layout.coords
+    )
 
 
 def _create_arrays(location: Location, study: Study, chunk: int, slab: int) -> None:

@@ -75,7 +75,10 @@ def _statuses(store: Store, tiles: list[Tile]) -> Iterator[tuple[Tile, Arrays | 
                 yield from (pair for tile in group for pair in _statuses(store, [tile]))
             continue
         for tile in group:
-            yield tile, {name: s[tile.start - first : tile.stop - first] for name, s in status.items()}
+            yield (
+                tile,
+                {name: s[tile.start - first : tile.stop - first] for name, s in status.items()},
+            )
 
 
 def unreadable(store: Store, tiles: list[Tile]) -> list[Tile]:

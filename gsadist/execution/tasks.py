@@ -72,15 +72,15 @@ class Job:
     @lru_cache(maxsize=16)  # noqa: B019
     def open(self) -> tuple[Store, Simulator]:
         if self.version != __version__:
-            raise GsadistError(f"A worker has gsadist {__version__}, but the run has {self.version}.")
+            raise GsadistError(
+                f"A worker has gsadist {__version__}, but the run has {self.version}."
+            )
         store = self.handle.open()
         study = unpack(self.packed) if self.packed else store.study
         return store, simulator(study, list(study.parameters))
 
 
-def _evaluate(
-    store: Store, model: Simulator, rows: Arrays, tally: Tally
-) -> tuple[Arrays, Arrays]:
+def _evaluate(store: Store, model: Simulator, rows: Arrays, tally: Tally) -> tuple[Arrays, Arrays]:
     values, status = {}, {}
     for name, x in rows.items():
         started = time.perf_counter()
@@ -134,7 +134,9 @@ def recheck(job: Job, tile: Tile) -> None:
         # Another CPU may round differently, and then take other steps.
         size = np.maximum(abs(before), 1e-6 * abs(before).max(axis=(0, 1, 3), keepdims=True))
         noise = abs(store.pilot.values - store.pilot.reference)
-        allowed = accuracy * size + 10 * np.fmax.reduce(noise, axis=0) * (size < 1e3 * np.fmax.reduce(noise, axis=0))
+        allowed = accuracy * size + 10 * np.fmax.reduce(noise, axis=0) * (
+            size < 1e3 * np.fmax.reduce(noise, axis=0)
+        )
         if (differs := ~(abs(now - before) <= allowed)).any():
             row, output = divmod(int(differs.argmax()), store.layout.size)
             raise InputError(

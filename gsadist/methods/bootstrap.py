@@ -39,7 +39,9 @@ def intervals(
     with np.errstate(all="ignore"):
         weights = np.ascontiguousarray((weights / totals[:, None]).T)
         for first in range(0, outputs, step):
-            means = {name: _resample(x[..., first : first + step], weights) for name, x in sums.items()}
+            means = {
+                name: _resample(x[..., first : first + step], weights) for name, x in sums.items()
+            }
             for name, index in estimate(means, totals[:, None, None]).items():
                 # NaN sorts last, so an index that many resamples leave undefined has no upper end.
                 ordered = np.ascontiguousarray(np.moveaxis(index, 0, -1)[..., 1:])

@@ -123,9 +123,13 @@ class Efast(Method):
             indices |= {name: mean, f"{name}_low": mean - half, f"{name}_high": mean + half}
         if "dummy_total" in indices:
             floor = indices["dummy_total"]
-            indices["total_low"] = indices["total_low"] - np.fmax(floor, indices["dummy_total_high"])
+            indices["total_low"] = indices["total_low"] - np.fmax(
+                floor, indices["dummy_total_high"]
+            )
             indices["main_low"] = indices["main_low"] - floor
             # Power beyond the last harmonic is missed in proportion to the effect.
             for name in ("main", "total"):
-                indices[f"{name}_high"] = indices[f"{name}_high"] + floor * np.sqrt(indices["total"].clip(0))
+                indices[f"{name}_high"] = indices[f"{name}_high"] + floor * np.sqrt(
+                    indices["total"].clip(0)
+                )
         return indices

@@ -47,7 +47,10 @@ def directions(width: int) -> np.ndarray:
             for back in range(1, degree + 1):
                 m[j] ^= (polynomial >> (degree - back) & 1) * m[j - back] << back
         columns.append(m)
-    return np.array(columns, np.uint64).T << np.arange(_BITS - 1, 0, -1, dtype=np.uint64)[:_DEPTH, None]
+    return (
+        np.array(columns, np.uint64).T
+        << np.arange(_BITS - 1, 0, -1, dtype=np.uint64)[:_DEPTH, None]
+    )
 
 
 @cache
@@ -57,7 +60,9 @@ def _scrambled(seed: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     plain, scrambled = directions(width), np.zeros((_DEPTH, width), np.uint64)
     for digit in range(_DEPTH):
         bit = np.uint64(1 << (_BITS - 1 - digit))
-        scrambled ^= np.where(plain & bit, bit | (random[digit] & (bit - np.uint64(1))), np.uint64(0))
+        scrambled ^= np.where(
+            plain & bit, bit | (random[digit] & (bit - np.uint64(1))), np.uint64(0)
+        )
     return scrambled, random[_DEPTH].copy()
 
 

@@ -30,7 +30,9 @@ class Sobol(Method):
                     f"Second-order indices need 2 to {_MOST_PAIRED} factors, not {len(names)}."
                 )
             self.pairs = np.triu_indices(len(names), 1)
-            self.labels["pair"] = [f"{names[i]}:{names[j]}" for i, j in zip(*self.pairs, strict=True)]
+            self.labels["pair"] = [
+                f"{names[i]}:{names[j]}" for i, j in zip(*self.pairs, strict=True)
+            ]
             self.runs = self.runs | {"ba": ("parameter",)}
             self.extras = {"second": "pair"}
 

@@ -62,7 +62,9 @@ class Caller:
             columns = x.T.copy() if self.vectorized else x.tolist()
             if self.vectorized and self.time_argument:
                 columns = columns[..., None]  # so that parameters broadcast against times
-            return self.function(**dict(zip(self.names, columns, strict=True)), **self.fixed, **keys)
+            return self.function(
+                **dict(zip(self.names, columns, strict=True)), **self.fixed, **keys
+            )
         row = x.copy().view(Row)
         row.names, row.fixed = {name: i for i, name in enumerate(self.names)}, self.fixed
         code = getattr(self.function, "__code__", None)

@@ -95,7 +95,9 @@ def wrap(function: Callable[..., Any], varied: Sequence[str], **options: Any) ->
     defaults = {
         p.name: p.default
         for p in named
-        if isinstance(p.default, Real) and not isinstance(p.default, bool) and abs(p.default) < 1e308
+        if isinstance(p.default, Real)
+        and not isinstance(p.default, bool)
+        and abs(p.default) < 1e308
     }
     return FunctionModel(
         name=getattr(function, "__name__", type(function).__name__),

@@ -31,7 +31,9 @@ def _views(path: str, count: int, width: int, shape: tuple[int, int]) -> tuple[n
     sizes = np.cumsum([count * width * 8, count * shape[0] * shape[1] * 8, count])
     memory = np.asarray(np.memmap(path, np.uint8, "r+", shape=int(sizes[-1])))
     rows, values, status = np.split(memory, sizes[:-1])
-    return rows.view(float).reshape(count, width), Batch(values.view(float).reshape(-1, *shape), status)
+    return rows.view(float).reshape(count, width), Batch(
+        values.view(float).reshape(-1, *shape), status
+    )
 
 
 class _Process:
@@ -46,7 +48,9 @@ class _Process:
         self.replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.payload: bytes | None = None
         self.used = time.monotonic()
-        threading.Thread(target=_relay, args=(self.process.stdout, self.replies), daemon=True).start()
+        threading.Thread(
+            target=_relay, args=(self.process.stdout, self.replies), daemon=True
+        ).start()
 
     def send(self, *message: Any) -> None:
         assert self.process.stdin is not None

@@ -127,7 +127,7 @@ class Scope:
         self.graph = graph = graph or Graph()
         self.nodes = {name: graph.number(x) for name, x in expressions.CONSTANTS.items()}
         # An output that shares its name with something else stays out of the namespace.
-        places = {name: "outputs" for name in model.outputs}
+        places = dict.fromkeys(model.outputs, "outputs")
         for table in ("definitions", "states", "parameters"):
             places |= dict.fromkeys(getattr(model, table), table)
         given = {name: graph.leaf(name, Tier.SAMPLE) for name in varied}

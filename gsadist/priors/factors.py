@@ -68,7 +68,9 @@ class Factors:
         name = "eta" if len(self.blocks) == 1 and "eta" not in joint.names else f"eta({label})"
         weights = np.column_stack([np.diag(np.sqrt(1 - loadings**2)), loadings])
         self.mixes.append(([*block, self.width], weights))
-        self.loadings[name] = {joint.names[i]: float(x) for i, x in zip(block, loadings, strict=True)}
+        self.loadings[name] = {
+            joint.names[i]: float(x) for i, x in zip(block, loadings, strict=True)
+        }
         self.list = [f._replace(part="unique") if f.columns[0] in block else f for f in self.list]
         self.list.append(Factor(name, "shared", (self.width,), tuple(block)))
         self.width += 1

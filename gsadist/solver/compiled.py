@@ -66,6 +66,12 @@ class CompiledModel:
     def _rates(self) -> MachineCode:
         return MachineCode(self._kernels.rates_module)
 
+    def workspace(self, rtol: float, atol: float | np.ndarray) -> np.ndarray:
+        work = _aligned(self._kernels.size)
+        work[slots.RTOL] = rtol
+        work[self._kernels.tolerances :][: len(self.states)] = np.reshape(atol, (-1, 1))
+        return work
+
     def solve(
         self,
         rows: np.ndarray,
@@ -80,9 +86,7 @@ class CompiledModel:
         job, count = self._job, len(rows)
         rows = np.require(rows, float, ["C", "W"])
         atol = np.broadcast_to(atol, len(self.states))
-        work = _aligned(self._kernels.size)
-        work[slots.RTOL] = rtol
-        work[self._kernels.tolerances :][: len(atol)] = atol[:, None]
+        work = self.workspace(rtol, atol)
         values = np.empty((count, len(self.request.compounds), len(job.times)))
         statistics = _blank_statistics(count, len(job.tracks))
         status = np.full(count, Status.PENDING if fast else Status.STEP_LIMIT, np.uint8)

@@ -196,7 +196,9 @@ def integrate(
             # Report the outputs that are due now.
             report = False
             for lane in range(LANES):
-                now = row[lane] >= 0 and due[lane] < last and times[due[lane]] <= work[T, lane] + tiny
+                now = (
+                    row[lane] >= 0 and due[lane] < last and times[due[lane]] <= work[T, lane] + tiny
+                )
                 work[ACTIVE, lane], work[THETA, lane] = now, 1
                 if now:
                     work[WHEN, lane], report = times[due[lane]], True

@@ -55,7 +55,8 @@ class Module:
         picks = "\n".join(f"%s{i} = extractelement {VECTOR} %x{i}, i32 %lane" for i in range(arity))
         scalars = ", ".join(f"double %s{i}" for i in range(arity))
         self.declarations[f"declare double @gsadist_{name}({', '.join(['double'] * arity)})"] = None
-        self.declarations[f"""define internal {VECTOR} @each_{name}({VECTOR} %on{vectors}) {{
+        self.declarations[
+            f"""define internal {VECTOR} @each_{name}({VECTOR} %on{vectors}) {{
 entry: br label %top
 top: %lane = phi i32 [0, %entry], [%following, %next]
 %before = phi {VECTOR} [zeroinitializer, %entry], [%after, %next]
@@ -71,7 +72,8 @@ next: %after = phi {VECTOR} [%before, %top], [%filled, %call]
 %more = icmp ult i32 %following, {LANES}
 br i1 %more, label %top, label %done
 done: ret {VECTOR} %after
-}}"""] = None
+}}"""
+        ] = None
 
     def __str__(self) -> str:
         return "\n".join([*self.declarations, *map(str, self.functions)])
@@ -168,7 +170,9 @@ class Function:
         self._begin(f"done{n}", f"br i1 {more}, label %loop{n}, label %done{n}")
 
     def call(self, name: str, *pointers: str) -> None:
-        self.lines.append(f"call void @{name}({', '.join(f'ptr {p}' for p in ('%work', *pointers))})")
+        self.lines.append(
+            f"call void @{name}({', '.join(f'ptr {p}' for p in ('%work', *pointers))})"
+        )
 
     def _begin(self, label: str, terminator: str) -> None:
         self.lines += [terminator, f"{label}:"]
@@ -206,13 +210,17 @@ class Function:
             return self.value(f"fneg {VECTOR} {args[0]}")
         if op in ("min", "max"):
             # NaN in either argument gives NaN.
-            test = self.value(f"fcmp {'olt' if op == 'min' else 'ogt'} {VECTOR} {args[0]}, {args[1]}")
+            test = self.value(
+                f"fcmp {'olt' if op == 'min' else 'ogt'} {VECTOR} {args[0]}, {args[1]}"
+            )
             if node.args[0].op != "number":
                 lost = self.value(f"fcmp uno {VECTOR} {args[0]}, {args[0]}")
                 test = self.value(f"or {MASK} {test}, {lost}")
             return self._select(test, *args)
         if op in _INTRINSICS:
-            return self.value(f"call {VECTOR} @llvm.{_INTRINSICS[op]}.v{LANES}f64({VECTOR} {args[0]})")
+            return self.value(
+                f"call {VECTOR} @llvm.{_INTRINSICS[op]}.v{LANES}f64({VECTOR} {args[0]})"
+            )
         if op in _BITWISE:
             a, b = (self.value(f"bitcast {VECTOR} {arg} to {INTEGERS}") for arg in args)
             bits = self.value(f"{_BITWISE[op]} {INTEGERS} {a}, {b}")

@@ -160,7 +160,9 @@ class Kernels:
         t, proposed, target = system.time, self._at(slots.H), self._at(slots.TARGET)
         h, left = self._at(slots.H_TAKEN), target - t
         # Two equal steps are better than a full one and a sliver.
-        length = (left <= 1.05 * proposed).select(left, self.graph.apply("min", proposed, left * 0.5))
+        length = (left <= 1.05 * proposed).select(
+            left, self.graph.apply("min", proposed, left * 0.5)
+        )
         function.assign([(slots.H_TAKEN, length), (slots.T_BEFORE, t)], self.places)
 
         u, extra = (self._leaves(name, n, Tier.STAGE) for name in ("argument", "extra"))
@@ -230,7 +232,9 @@ class Kernels:
             _run_table(stage, "solve", plan.solve, first)
             stage.assign([(("%k", i), self._at(first + i)) for i in sides], self.places)
 
-    def _conclude(self, function: Function, u: list[Node], k: list[list[Node]], lands: Node) -> None:
+    def _conclude(
+        self, function: Function, u: list[Node], k: list[list[Node]], lands: Node
+    ) -> None:
         """Judge the step, keep it if it is good, and propose the next."""
         system, apply, zero = self.system, self.graph.apply, self.graph.number(0)
         rtol, weight = self._at(slots.RTOL), self._at(slots.INTERPOLATES) * _INTERPOLANT_WEIGHT

@@ -49,7 +49,10 @@ def exp(x: Node) -> Node:
 def log(x: Node) -> Node:
     exponent, mantissa = _split(x)
     large = mantissa > math.sqrt(2)
-    exponent, mantissa = large.select(exponent + 1, exponent), large.select(mantissa * 0.5, mantissa)
+    exponent, mantissa = (
+        large.select(exponent + 1, exponent),
+        large.select(mantissa * 0.5, mantissa),
+    )
     s = (mantissa - 1) / (mantissa + 1)
     value = exponent * math.log(2) + s * _polynomial(s * s, [2 / (2 * i + 1) for i in range(11)])
     return (x > 0).select((x < math.inf).select(value, x), (x >= 0).select(-math.inf, math.nan))

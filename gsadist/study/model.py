@@ -111,7 +111,9 @@ def check_free(model: OdeModel, name: str) -> None:
     """Refuse a name whose value the model would overwrite."""
     if name in model.locked:
         raise InputError(f"{name!r} cannot be varied or set: {model.locked[name]}")
-    if name in model.definitions or (name in model.outputs and name not in model.parameters | model.states):
+    if name in model.definitions or (
+        name in model.outputs and name not in model.parameters | model.states
+    ):
         text = (model.outputs | model.definitions)[name]
         raise InputError(
             f"{name!r} cannot be varied or set, since the model computes it as {text:.60}. "

@@ -43,7 +43,9 @@ class Metric(Record):
 
 
 class Outputs(Record):
-    compounds: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = Field(None, min_length=1)
+    compounds: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = Field(
+        None, min_length=1
+    )
     times: Annotated[tuple[float, ...], BeforeValidator(_listed)] = Field((), max_length=MAX_TIMES)
     metrics: tuple[Metric, ...] = ()
     #: Quotients of two scenarios, as "inhibited / control".
@@ -111,7 +113,11 @@ class Layout:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return len(self.scenarios) or 1, len(self.compounds), len(self.times) + len(self.metrics) or 1
+        return (
+            len(self.scenarios) or 1,
+            len(self.compounds),
+            len(self.times) + len(self.metrics) or 1,
+        )
 
     @property
     def size(self) -> int:

@@ -24,7 +24,11 @@ def expand(source: Any, folder: Path) -> tuple[Any, dict[str, list[str]]]:
         return read_table(folder / source), {}
     if hasattr(source, "columns"):
         return read_table(source), {}
-    if isinstance(source, Mapping) and "bounds" in source and not isinstance(source["bounds"], Mapping | Prior):
+    if (
+        isinstance(source, Mapping)
+        and "bounds" in source
+        and not isinstance(source["bounds"], Mapping | Prior)
+    ):
         with located("parameters (a SALib problem)"):
             return _from_salib(source)
     return source, {}
@@ -34,7 +38,10 @@ def read_table(source: Any) -> dict[str, Prior]:
     """One row for each parameter, with a prior's keys as columns. Other columns are refused."""
     known = [*_NAME_COLUMNS, *Prior.model_fields]
     table = Table(
-        source, known, lambda names: len(names & set(known)) > 1, "the columns name and distribution"
+        source,
+        known,
+        lambda names: len(names & set(known)) > 1,
+        "the columns name and distribution",
     )
     table.only(known)
     key = "parameter" if "parameter" in table.columns else "name"
@@ -77,8 +84,12 @@ def _from_salib(problem: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, l
     names = list(problem.get("names", [f"x{i + 1}" for i in range(len(bounds))]))
     kinds = ["unif"] * len(names) if problem.get("dists") is None else list(problem["dists"])
     labels = names if problem.get("groups") is None else list(problem["groups"])
-    if {len(bounds), len(kinds), len(labels), len(set(names))} != {problem.get("num_vars", len(names))}:
-        raise InputError("`names`, `bounds`, `dists` and `groups` need one entry for each variable.")
+    if {len(bounds), len(kinds), len(labels), len(set(names))} != {
+        problem.get("num_vars", len(names))
+    }:
+        raise InputError(
+            "`names`, `bounds`, `dists` and `groups` need one entry for each variable."
+        )
     priors, groups = {}, dict[str, list[str]]()
     for name, numbers, kind, label in zip(names, bounds, kinds, labels, strict=True):
         if kind not in _SALIB:

@@ -136,7 +136,9 @@ class Study(Record):
     def defaults(self) -> dict[str, float]:
         """The prior's median for each uncertain parameter that the model gives no value."""
         own = getattr(self.model, "parameters", {})
-        priors = self.parameters | {n: p for n, p in self.calibration.priors.items() if n not in self.parameters}
+        priors = self.parameters | {
+            n: p for n, p in self.calibration.priors.items() if n not in self.parameters
+        }
         return {name: float(p.quantile(0.5)) for name, p in priors.items() if name not in own}
 
     @cached_property
@@ -151,7 +153,9 @@ class Study(Record):
     @cached_property
     def layout(self) -> Layout:
         compounds = self.outputs.compounds or self._default_compounds()
-        return Layout(tuple(self.scenarios), tuple(compounds), self.outputs.times, tuple(self.windows))
+        return Layout(
+            tuple(self.scenarios), tuple(compounds), self.outputs.times, tuple(self.windows)
+        )
 
     @cached_property
     def ratios(self) -> dict[str, tuple[int, int]]:
@@ -223,7 +227,9 @@ class Study(Record):
         for model, doses in self.variants:
             assert isinstance(model, OdeModel)
             names |= models.mentioned(model)
-            names.update(name for dose in doses for x in dose.numbers.values() for name in names_in(x))
+            names.update(
+                name for dose in doses for x in dose.numbers.values() for name in names_in(x)
+            )
         return names
 
     def _check(self) -> None:
@@ -276,7 +282,9 @@ class Study(Record):
                 f"{model.start:g}. Remove it."
             )
         if model.states and not (outputs.times or outputs.metrics):
-            raise InputError("outputs.times is required for a model with states: times = [1, 2, 4].")
+            raise InputError(
+                "outputs.times is required for a model with states: times = [1, 2, 4]."
+            )
 
     def record(self) -> dict[str, Any]:
         """The whole study as plain data, with nothing left to look up or run."""
@@ -321,7 +329,10 @@ class Study(Record):
         """A hash of each part that a store may not change."""
         correlated = self.method.factors.blocks
         parts = self.simulation | {
-            "priors": [(name, p.model_dump(exclude=NOTES, exclude_none=True)) for name, p in self.parameters.items()],
+            "priors": [
+                (name, p.model_dump(exclude=NOTES, exclude_none=True))
+                for name, p in self.parameters.items()
+            ],
             "correlations": [self.joint.within(block).tolist() for block in correlated],
             "design (method, seed, groups or treatment of correlations)": self.method.identity(),
         }

@@ -34,5 +34,7 @@ def check(study: StudySource, **analysis: Any) -> dict[str, Any]:
         "seconds": round(runs * pilot.seconds_per_run / CPU_COUNT, 1),
         "rtol": pilot.tolerances and pilot.tolerances.rtol,
         "trial_runs_failed": pilot.failed,
-        "unused_parameters": [n for n, used in zip(study.parameters, pilot.used, strict=True) if not used],
+        "unused_parameters": [
+            n for n, used in zip(study.parameters, pilot.used, strict=True) if not used
+        ],
     }

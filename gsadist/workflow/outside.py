@@ -68,7 +68,8 @@ def design_parts(study: StudySource, store: StorePath, **analysis: Any) -> Itera
         rows = opened.method.rows(tile)
         wanted = {name: codes == Status.PENDING for name, codes in status.items()}
         frame = pd.DataFrame(
-            np.concatenate([rows[name][wanted[name]] for name in ids]), columns=list(study.parameters)
+            np.concatenate([rows[name][wanted[name]] for name in ids]),
+            columns=list(study.parameters),
         )
         frame.insert(0, RUN, np.concatenate([ids[name][wanted[name]] for name in ids]))
         yield frame.sort_values(RUN)
@@ -112,7 +113,9 @@ def ingest(store: StorePath, *tables: Any, finish: bool = False) -> Results:
     return Results(store)
 
 
-def _merge(store: Store, tile: Tile, returned: Returned, finish: bool) -> tuple[Arrays, Arrays] | None:
+def _merge(
+    store: Store, tile: Tile, returned: Returned, finish: bool
+) -> tuple[Arrays, Arrays] | None:
     """The tile's values and statuses with the returned runs in them, or None if nothing changes."""
     ids = run_ids(store, tile)
     places = {name: returned.find(x) for name, x in ids.items()}

@@ -42,7 +42,9 @@ class Results:
     def available(self) -> int:
         """The complete base samples (for eFAST, replicates), counted from the first."""
         planned, finished = (self.store.attributes[key] for key in ("planned", "finished"))
-        return finished if finished == planned else max(finished, survey(self.store, planned).prefix)
+        return (
+            finished if finished == planned else max(finished, survey(self.store, planned).prefix)
+        )
 
     @property
     def samples(self) -> int:
@@ -62,7 +64,9 @@ class Results:
         count, axis = self.samples if samples is None else samples, self.store.method.axis
         least = 1 if self.store.method.split else 2
         if not least <= count <= (self._count or 0) and not least <= count <= self.available:
-            advice = "Resume its run first" if samples is None else f"Ask for {least} up to that many"
+            advice = (
+                "Resume its run first" if samples is None else f"Ask for {least} up to that many"
+            )
             raise InputError(
                 f"{self.store.location} has {self.available:,} complete {axis}s, so indices "
                 f"cannot use {count:,}. {advice}."
@@ -100,7 +104,9 @@ class Results:
         reading = self.reading(**view)
         return frames.indices_dataset(reading, saved.lazy_indices(self.store, reading))
 
-    def screen(self, cutoff: float | None = None, rule: Rule | None = None, **view: Any) -> xr.Dataset:
+    def screen(
+        self, cutoff: float | None = None, rule: Rule | None = None, **view: Any
+    ) -> xr.Dataset:
         """Lazy, for each parameter: its verdict, its indices' maxima, and where they occur."""
         reading, (cutoff, rule) = self.reading(**view), self.criterion(cutoff, rule)
         columns = task(_screen, reading, cutoff, rule)(saved.lazy_indices(self.store, reading))
@@ -111,7 +117,9 @@ class Results:
         analysis = self.study.analysis.replace(**given)
         return analysis.cutoff or self.store.method.cutoff, analysis.rule
 
-    def screening(self, cutoff: float | None = None, rule: Rule | None = None, **view: Any) -> pd.DataFrame:
+    def screening(
+        self, cutoff: float | None = None, rule: Rule | None = None, **view: Any
+    ) -> pd.DataFrame:
         """`screen` as a table, computed, with the most influential parameter first."""
         context, indices = self.computed(**view)
         columns = screening.screen(context, *self.criterion(cutoff, rule), indices)
@@ -134,7 +142,9 @@ class Results:
         counts = [n for n in 2 ** np.arange(1 if method.split else 6, 31) if n < last]
         rows = []
         for count in map(int, [*counts, last]):
-            settings = view | {"samples": count} | ({"accept_failures": True} if count < last else {})
+            settings = (
+                view | {"samples": count} | ({"accept_failures": True} if count < last else {})
+            )
             state = screening.convergence(*self.computed(**settings))
             runs = count * method.runs_per_unit
             seconds = runs * attributes["solver_seconds"] / max(attributes["solved"], 1)

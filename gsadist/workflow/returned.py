@@ -39,7 +39,9 @@ def read_returned(store: Store, sources: Sequence[Any]) -> Returned:
     values[flat], seen[flat] = numbers, True
     if (clash := (values[flat] != numbers) & ~(np.isnan(numbers) & np.isnan(values[flat]))).any():
         i = int(clash.argmax())
-        raise InputError(f"Run {int(runs[i])} has two values for {layout.describe(int(outputs[i]))}.")
+        raise InputError(
+            f"Run {int(runs[i])} has two values for {layout.describe(int(outputs[i]))}."
+        )
     values, seen = values.reshape(len(ids), layout.size), seen.reshape(len(ids), layout.size)
     failed = (seen & ~np.isfinite(values)).any(axis=1)
     if (gaps := ~seen & ~failed[:, None]).any():

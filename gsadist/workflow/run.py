@@ -1,32 +1,24 @@
 """`run`, in one stage or two, and the confirmation of a screening."""
 
-import contextlib
 import logging
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 from distributed import Client
 
-from gsadist.analysis import saved, screening
-from gsadist.analysis.reduction import Indices, indices_graph
-from gsadist.errors import ConvergenceWarning, DamagedStoreError, InputError
-from gsadist.execution import cluster, tasks
-from gsadist.execution.lease import Lease
+from gsadist.analysis import screening
+from gsadist.errors import ConvergenceWarning, InputError
+from gsadist.execution import cluster
 from gsadist.execution.location import Location, StorePath
-from gsadist.execution.pilot import Pilot, run_pilot
 from gsadist.execution.simulator import simulator
-from gsadist.execution.store import Store, chunk_length
-from gsadist.execution.survey import discard, survey, unreadable
-from gsadist.execution.view import View
+from gsadist.execution.store import Store
 from gsadist.methods.options import Rule
 from gsadist.models.function import OutsideModel
 from gsadist.study import Study, StudySource, load_study
+from gsadist.study.study import digest
 from gsadist.workflow.budget import Budget
-from gsadist.workflow.progress import Progress
 from gsadist.workflow.results import Results
 from gsadist.workflow.runner import Runner
-from gsadist.study.study import digest
 
 log = logging.getLogger("gsadist")
 
@@ -68,7 +60,11 @@ def run(
         cluster.check_workers(connected, location.url)
         if study.analysis.prescreen:
             first = runner.run(_first_stage(study), Location(location.sibling("morris")), None)
-            results = first if first.shortfall else runner.run(_second_stage(study, first), location, chunk)
+            results = (
+                first
+                if first.shortfall
+                else runner.run(_second_stage(study, first), location, chunk)
+            )
         else:
             results = runner.run(study, location, chunk)
     if results.shortfall:
@@ -115,17 +111,27 @@ def confirm(
     table, used = results.screening(cutoff, rule), results.store.attributes["used"]
     negligible = [n for n in source.parameters if table.verdict[n] == screening.NEGLIGIBLE]
     if not negligible:
-        raise InputError("The screening finds no parameter negligible, so there is nothing to confirm.")
+        raise InputError(
+            "The screening finds no parameter negligible, so there is nothing to confirm."
+        )
     # An unused parameter is harmless, but redrawing it would move those correlated with it.
-    fixed = [n for n, is_used in zip(source.parameters, used, strict=True) if is_used and n in negligible]
+    fixed = [
+        n for n, is_used in zip(source.parameters, used, strict=True) if is_used and n in negligible
+    ]
     analysis = results.study.analysis
     changes = {"method": "confirm", "fixed": fixed or negligible, "second_order": False}
-    changes["correlated"] = "grouped" if analysis.correlated == "kucherenko" else analysis.correlated
+    changes["correlated"] = (
+        "grouped" if analysis.correlated == "kucherenko" else analysis.correlated
+    )
     if not fixed:
         changes["correlated"] = "independent"
-    size = samples or (max(results.samples, 1024) if results.store.method.axis == "sample" else 4096)
+    size = samples or (
+        max(results.samples, 1024) if results.store.method.axis == "sample" else 4096
+    )
     check = results.study.replace(
         model=source.model, groups={}, analysis=analysis.replace(**changes, samples=size)
     )
     results.store.require_same(results.study.replace(model=source.model))
-    return run(check, store or results.store.location.sibling(f"confirm-{digest(fixed)[:6]}"), **options)
+    return run(
+        check, store or results.store.location.sibling(f"confirm-{digest(fixed)[:6]}"), **options
+    )

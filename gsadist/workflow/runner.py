@@ -2,26 +2,22 @@
 
 import contextlib
 import logging
-import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from distributed import Client
 
 from gsadist.analysis import saved, screening
 from gsadist.analysis.reduction import Indices, indices_graph
-from gsadist.errors import ConvergenceWarning, DamagedStoreError, InputError
+from gsadist.errors import DamagedStoreError, InputError
 from gsadist.execution import cluster, tasks
 from gsadist.execution.lease import Lease
-from gsadist.execution.location import Location, StorePath
+from gsadist.execution.location import Location
 from gsadist.execution.pilot import Pilot, run_pilot
-from gsadist.execution.simulator import simulator
 from gsadist.execution.store import Store, chunk_length
 from gsadist.execution.survey import discard, survey, unreadable
 from gsadist.execution.view import View
 from gsadist.methods.base import Tile
-from gsadist.models.function import OutsideModel
-from gsadist.study import Study, StudySource, load_study
+from gsadist.study import Study
 from gsadist.workflow.budget import Budget
 from gsadist.workflow.progress import Progress
 from gsadist.workflow.results import Results
@@ -45,7 +41,9 @@ class Runner:
         self.client, self.budget, self.progress = client, budget, progress
 
     @contextlib.contextmanager
-    def writing(self, study: Study, location: Location, chunk: int | None = None) -> Iterator[Store]:
+    def writing(
+        self, study: Study, location: Location, chunk: int | None = None
+    ) -> Iterator[Store]:
         """The study's store, made if need be, with this process as its only writer."""
         location.attributes()
         with Lease(location) as self.lease:
@@ -72,7 +70,11 @@ class Runner:
         except DamagedStoreError:
             original = study.replace(outputs=store.study.outputs)
             pilot = cluster.call(self.client, _pilot, tasks.pack(original))
-            if store.tolerances and pilot.tolerances and pilot.tolerances.rtol < store.tolerances.rtol:
+            if (
+                store.tolerances
+                and pilot.tolerances
+                and pilot.tolerances.rtol < store.tolerances.rtol
+            ):
                 raise
             pilot.tolerances = store.tolerances
             store.add_pilot(pilot)
@@ -103,7 +105,9 @@ class Runner:
                 log.info(message, f"{count:,}", method.axis, state.width, extra={"fields": fields})
                 if state.converged or self.budget.is_over():
                     break
-            if count >= store.attributes["finished"] and not saved.is_saved(store, results.reading()):
+            if count >= store.attributes["finished"] and not saved.is_saved(
+                store, results.reading()
+            ):
                 saved.save(store, results.reading(), indices)
         shortfall = None
         if method.grows and not state.converged:
@@ -157,9 +161,13 @@ class Runner:
         try:
             with Progress(label, total, total - sum(sizes.values()), self.progress) as progress:
                 job, batches = tasks.Job.of(store), self._batches(todo, sizes)
-                for tiles, part in cluster.stream(self.client, tasks.solve_tiles, job, batches, self.budget.is_over):
+                for tiles, part in cluster.stream(
+                    self.client, tasks.solve_tiles, job, batches, self.budget.is_over
+                ):
                     tally.add(part)
-                    progress.advance(sum(sizes.get(tile, 0) or store.runs_in(tile) for tile in tiles))
+                    progress.advance(
+                        sum(sizes.get(tile, 0) or store.runs_in(tile) for tile in tiles)
+                    )
                     self.lease.progress = progress.state
                     self.lease.check()
         except BaseException:
@@ -203,5 +211,6 @@ class Runner:
                 finished=max(old["finished"], finished),
                 solved=old["solved"] + tally.runs,
                 solver_seconds=old["solver_seconds"] + tally.seconds,
-                messages={str(code): text for code, text in tally.messages.items()} | old["messages"],
+                messages={str(code): text for code, text in tally.messages.items()}
+                | old["messages"],
             )

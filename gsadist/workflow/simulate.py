@@ -41,7 +41,9 @@ def simulate(
     study = load_study(study)
     if metrics and not study.windows:
         raise InputError("The study has no metrics. Add some to [outputs].")
-    solver = study.solver.replace(**{k: x for k, x in (("rtol", rtol), ("atol", atol)) if x is not None})
+    solver = study.solver.replace(
+        **{k: x for k, x in (("rtol", rtol), ("atol", atol)) if x is not None}
+    )
     if solver != study.solver and client is not None:
         study = study.replace(solver=solver)
     names, rows = _read(study, table)
@@ -53,7 +55,9 @@ def simulate(
     if batch.failed.any():
         first = int(batch.failed.argmax())
         reason = describe_failure(int(batch.status[first]), batch.messages)
-        log.warning("%d of %d runs failed. In sample %d, %s.", batch.failed.sum(), len(rows), first, reason)
+        log.warning(
+            "%d of %d runs failed. In sample %d, %s.", batch.failed.sum(), len(rows), first, reason
+        )
     _, dims, values = list(study.layout.split("", batch.values))[-1 if metrics else 0]
     coords = {dim: study.layout.coords[dim] for dim in dims}
     coords |= {"sample": pd.RangeIndex(len(rows)), "status": ("sample", batch.status)}  # type: ignore[dict-item]

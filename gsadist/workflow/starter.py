@@ -37,7 +37,9 @@ def init(source: str, out: str | os.PathLike[str] | None = None) -> Path:
     if source in cases.NAMES:
         text = _toml(cases.study(source)).lstrip() + _ANALYSIS
     else:
-        text = _starter(OdeModel(**read_model(model, {}, None)), os.path.relpath(model, target.parent))
+        text = _starter(
+            OdeModel(**read_model(model, {}, None)), os.path.relpath(model, target.parent)
+        )
     try:
         with open(target, "x", encoding="utf-8") as file:
             file.write(text)
@@ -81,21 +83,39 @@ def _comment(label: str, names: Any) -> str:
 
 def _starter(model: OdeModel, path: str) -> str:
     values, used = model.nominal(), mentioned(model)
-    free = [n for n, text in model.parameters.items() if n not in (*model.locked, *model.inputs) and "__" not in n and not names_in(text)]
+    free = [
+        n
+        for n, text in model.parameters.items()
+        if n not in (*model.locked, *model.inputs) and "__" not in n and not names_in(text)
+    ]
     compounds = [name for name in model.compounds if name not in values][:3] or model.compounds[:3]
     lines = ["# Choose the outputs, times and priors below, then: gsadist check THIS_FILE\n\n"]
-    lines.append(f"[model]\nfile = {_value(Path(path).as_posix())}\n# set = {{ NAME = 1.0 }}   # fixed values\n")
+    lines.append(
+        f"[model]\nfile = {_value(Path(path).as_posix())}\n# set = {{ NAME = 1.0 }}   # fixed values\n"
+    )
     if model.inputs:
-        lines.append("\n# An input is a number, or a schedule such as \"PerDose(level, period, start, duration)\".\n[model.inputs]\n")
+        lines.append(
+            '\n# An input is a number, or a schedule such as "PerDose(level, period, start, duration)".\n[model.inputs]\n'
+        )
         lines += [f"# {name} = {values[name]:g}\n" for name in model.inputs]
     if model.states:
         lines.append("\n" + _comment("States", model.states))
-        lines.append(f'# [[doses]]\n# into = "{next(iter(model.states))}"\n# amount = 1\n# time = 0\n')
-    lines.append("\n" + _comment("Outputs", model.outputs) + f"[outputs]\ncompounds = {_value(compounds)}\n")
+        lines.append(
+            f'# [[doses]]\n# into = "{next(iter(model.states))}"\n# amount = 1\n# time = 0\n'
+        )
+    lines.append(
+        "\n" + _comment("Outputs", model.outputs) + f"[outputs]\ncompounds = {_value(compounds)}\n"
+    )
     if model.states:
-        lines.append('times = [0.5, 1, 2, 4, 8, 12, 24]\n# metrics = ["auc", "cmax"]\n# transform = "log"\n')
-    lines.append("\n# These ranges are placeholders: the model's value, halved and doubled. Replace them with\n")
-    lines.append("# what is known, and delete the parameters that should stay fixed.\n[parameters]\n")
+        lines.append(
+            'times = [0.5, 1, 2, 4, 8, 12, 24]\n# metrics = ["auc", "cmax"]\n# transform = "log"\n'
+        )
+    lines.append(
+        "\n# These ranges are placeholders: the model's value, halved and doubled. Replace them with\n"
+    )
+    lines.append(
+        "# what is known, and delete the parameters that should stay fixed.\n[parameters]\n"
+    )
     for name in free:
         x = values[name]
         if name in used and x and math.isfinite(x):
@@ -104,5 +124,9 @@ def _starter(model: OdeModel, path: str) -> str:
             lines.append(f"{_key(name)} = {_value(prior)}   # {x:g}\n")
         else:
             lines.append(f"# {name} is {x:g}{'' if name in used else ', and unused'}\n")
-    derived = [name for name in model.parameters if name not in free and name.isascii() and "__" not in name]
+    derived = [
+        name
+        for name in model.parameters
+        if name not in free and name.isascii() and "__" not in name
+    ]
     return "".join(lines) + _comment("Computed from those", derived) + _ANALYSIS

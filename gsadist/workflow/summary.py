@@ -29,7 +29,9 @@ def notes(store: Store, reading: Reading, indices: Indices) -> list[str]:
         )
     lines += _dependence(context)
     if context.view.logged.any():
-        shares = arrays["floored"][: context.view.stored.shape[0]][..., context.view.logged].mean(axis=(0, 2))
+        shares = arrays["floored"][: context.view.stored.shape[0]][..., context.view.logged].mean(
+            axis=(0, 2)
+        )
         floors = zip(layout.compounds, context.view.floors, shares, strict=True)
         texts = [f"{name} {floor:.3g} ({share:.2%} of values)" for name, floor, share in floors]
         lines.append(f"Outputs are logarithms, floored at: {listing(texts, 8)}.")
@@ -47,7 +49,9 @@ def notes(store: Store, reading: Reading, indices: Indices) -> list[str]:
     causes = failures.describe(indices.statuses, store.attributes["messages"], indices.suspects)
     if indices.dropped:
         share = indices.dropped / reading.count
-        lines.append(f"{indices.dropped:,} {method.axis}s ({share:.2%}) are left out for a failed run. {causes}")
+        lines.append(
+            f"{indices.dropped:,} {method.axis}s ({share:.2%}) are left out for a failed run. {causes}"
+        )
     if redrawn := indices.statuses.get(str(Status.OK_WHEN_REDRAWN.value)):
         lines.append(f"{redrawn:,} runs failed, and their curves were drawn again. {causes}")
     return lines
@@ -82,7 +86,9 @@ def status(store: Store) -> dict[str, Any]:
     running = writer is not None and lease.is_alive(writer)
     complete = 0 < found.prefix == attributes["planned"]
     lost = found.damaged or found.prefix < attributes["finished"]
-    state = "running" if running else "damaged" if lost else "finished" if complete else "unfinished"
+    state = (
+        "running" if running else "damaged" if lost else "finished" if complete else "unfinished"
+    )
     tolerances = store.tolerances
     report = {
         "state": state,

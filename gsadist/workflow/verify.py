@@ -62,5 +62,7 @@ def _other_parts(store: Store) -> dict[str, bool]:
     except DamagedStoreError:
         return intact | {"pilot": False}
     if record := store.attributes.get("indices"):
-        intact["saved indices"] = bool(saved.load(Reading.from_key(store.handle, record["key"]), record))
+        intact["saved indices"] = bool(
+            saved.load(Reading.from_key(store.handle, record["key"]), record)
+        )
     return intact

@@ -49,7 +49,9 @@ class Arithmetic:
 
         def counter(symbol: str) -> str:
             if symbol != "i" or self.index is None:
-                raise InputError(f"an index may use only numbers, and i after a range, not {symbol}.")
+                raise InputError(
+                    f"an index may use only numbers, and i after a range, not {symbol}."
+                )
             return str(self.index)
 
         text = _Index(counter, counter, self.index)(subscript).text
@@ -97,7 +99,10 @@ class Arithmetic:
     def _sum(self, first: Tree[Token], *rest: Any) -> Value:
         text, is_integer = self(first)
         for operator, operand in zip(rest[::2], map(self, rest[1::2]), strict=True):
-            text, is_integer = f"{text} {operator} {operand.text}", is_integer and operand.is_integer
+            text, is_integer = (
+                f"{text} {operator} {operand.text}",
+                is_integer and operand.is_integer,
+            )
             if is_integer and operator == "/":
                 text = f"trunc({text})"
         return Value(f"({text})", is_integer)

@@ -59,7 +59,11 @@ def parse_model(text: str, name: str) -> Tree[Token]:
     text = re.sub(r"#.*", "", text)
     end = re.search(r"^[ \t]*End\b", text, re.MULTILINE)
     # These blocks serve only a solver's speed, or R's deSolve; MCSim's results ignore them too.
-    body = re.sub(r"\b(Jacobian|Jacob|Events|Roots)\s*\{[^{}]*\}", _blank, text[: end.start() if end else None])
+    body = re.sub(
+        r"\b(Jacobian|Jacob|Events|Roots)\s*\{[^{}]*\}",
+        _blank,
+        text[: end.start() if end else None],
+    )
     for pattern, feature in _UNSUPPORTED.items():
         if found := re.search(rf"\b{pattern}", body):
             line = body.count("\n", 0, found.start()) + 1

@@ -64,6 +64,8 @@ def _events(
         if operation.children[0] not in _OPERATIONS:
             raise InputError("an event's operation is Add, Multiply or Replace.")
         at = arithmetic(time).text
-        change = _OPERATIONS[operation.children[0]].format(state=state, value=arithmetic(value).text)
+        change = _OPERATIONS[operation.children[0]].format(
+            state=state, value=arithmetic(value).text
+        )
         events.append({"when": f"t >= {at} and {at} >= {start!r}", "set": {state: change}})
     return events

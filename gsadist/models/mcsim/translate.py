@@ -114,7 +114,9 @@ class _Translation:
         for name, _ in (pair for target in targets for pair in _targets(target)):
             kind = _DECLARATIONS[keyword]
             if self.kinds.setdefault(name, kind) != kind or name == "t":
-                raise InputError(f"{name} is already {self.kinds[name] if name != 't' else 'time'}.")
+                raise InputError(
+                    f"{name} is already {self.kinds[name] if name != 't' else 'time'}."
+                )
             self.initial.setdefault(name, "0.0")
 
     def _global(self, statement: Any) -> None:
@@ -155,8 +157,12 @@ class _Translation:
             if name in self.schedules:
                 self.initial[name] = "0.0"
                 if name in self.parameters:
-                    self.renamed[name] = self._define(self.parameters, name, self.parameters.pop(name))
-                    self.parameters = {k: rename(x, self.renamed) for k, x in self.parameters.items()}
+                    self.renamed[name] = self._define(
+                        self.parameters, name, self.parameters.pop(name)
+                    )
+                    self.parameters = {
+                        k: rename(x, self.renamed) for k, x in self.parameters.items()
+                    }
                     del self.renamed[name]
             else:
                 self.initial[name] = name
@@ -194,7 +200,9 @@ class _Translation:
             arithmetic = self._arithmetic(extra | self.initial, "t")
             with located(place):
                 if is_schedule(tree):
-                    self.definitions[name], more = schedule(tree, arithmetic, self._named("state"), self.start)
+                    self.definitions[name], more = schedule(
+                        tree, arithmetic, self._named("state"), self.start
+                    )
                     events += more
                 else:
                     self.definitions[name] = arithmetic(tree).text
@@ -204,7 +212,9 @@ class _Translation:
         assignments = list(self._assignments(statements))
         # MCSim reads what Dynamics has not yet assigned from its last call: in the limit, the
         # value at the end of this one.
-        final = {(is_rate, name): f"{'dt_' * is_rate}{name}__last" for _, is_rate, name, _ in assignments}
+        final = {
+            (is_rate, name): f"{'dt_' * is_rate}{name}__last" for _, is_rate, name, _ in assignments
+        }
         known = outer | {n: final[False, n] for n in self._named("output") if (False, n) in final}
         rates = {name: final.get((True, name), "") for name in self._named("state")}
 
@@ -254,8 +264,12 @@ class _Translation:
                     queue += [] if is_free else [source]
         return [source for source, is_free in found.items() if is_free]
 
-    def _keys(self, rates: dict[str, str], known: dict[str, str], events: list[Any]) -> dict[str, Any]:
-        locked = {name: "it is an input with a schedule. Change it in [model.inputs]." for name in self.schedules}
+    def _keys(
+        self, rates: dict[str, str], known: dict[str, str], events: list[Any]
+    ) -> dict[str, Any]:
+        locked = dict.fromkeys(
+            self.schedules, "it is an input with a schedule. Change it in [model.inputs]."
+        )
         states = {name: self.initial[name] for name in rates}
         for name in self.overwritten:
             sources = listing(self._free_sources(self.initial[name]))

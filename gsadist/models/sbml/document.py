@@ -51,7 +51,10 @@ def _refuse_features(model: Any, path: Path) -> None:
         "algebraic rules": any(rule.isAlgebraic() and rule.isSetMath() for rule in model.rules),
         "fast reactions": any(reaction.getFast() for reaction in model.reactions),
         "reactions without a rate law": not all(r.isSetKineticLaw() for r in model.reactions),
-        "event delays": any(e.isSetDelay() and e.getDelay().isSetMath() and e.getDelay().getMath().getValue() != 0 for e in events),
+        "event delays": any(
+            e.isSetDelay() and e.getDelay().isSetMath() and e.getDelay().getMath().getValue() != 0
+            for e in events
+        ),
         "event priorities": len(events) > 1 and any(event.isSetPriority() for event in events),
     }
     for feature, present in features.items():

@@ -23,8 +23,8 @@ _TEMPLATES = {
     **_types("LOGICAL_", NOT="(not {0})", IMPLIES="(not {0} or {1})"),
     **_types(
         "FUNCTION_",
-        **{name.upper(): f"{name}({{0}})" for name in "abs exp floor sin cos tan sinh cosh tanh".split()},
-        **{f"ARC{name.upper()}": f"a{name}({{0}})" for name in "sin cos tan sinh cosh tanh".split()},
+        **{name.upper(): f"{name}({{0}})" for name in ["abs", "exp", "floor", "sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+        **{f"ARC{name.upper()}": f"a{name}({{0}})" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
         SEC="(1 / cos({0}))", CSC="(1 / sin({0}))", COT="(1 / tan({0}))",
         SECH="(1 / cosh({0}))", CSCH="(1 / sinh({0}))", COTH="(1 / tanh({0}))",
         ARCSEC="acos(1 / {0})", ARCCSC="asin(1 / {0})", ARCCOT="atan(1 / {0})",
@@ -35,7 +35,9 @@ _TEMPLATES = {
     ),
 }  # fmt: skip
 #: Operators of any number of arguments, and their value for none.
-_JOINED = _types("", PLUS=("+", "0"), TIMES=("*", "1"), LOGICAL_AND=("and", "1"), LOGICAL_OR=("or", "0"))
+_JOINED = _types(
+    "", PLUS=("+", "0"), TIMES=("*", "1"), LOGICAL_AND=("and", "1"), LOGICAL_OR=("or", "0")
+)
 _RELATIONS = _types("RELATIONAL_", EQ="==", NEQ="!=", LT="<", LEQ="<=", GT=">", GEQ=">=")
 _EXTREMES = _types("FUNCTION_", MIN="min", MAX="max")
 
@@ -79,7 +81,9 @@ class MathML:
             operator, empty = _JOINED[kind]
             return f"({f' {operator} '.join(args)})" if args else empty
         if kind in _RELATIONS:
-            return f"({' and '.join(f'{a} {_RELATIONS[kind]} {b}' for a, b in pairwise(args)) or 1})"
+            return (
+                f"({' and '.join(f'{a} {_RELATIONS[kind]} {b}' for a, b in pairwise(args)) or 1})"
+            )
         if kind in _EXTREMES and args:
             return f"{_EXTREMES[kind]}({', '.join(args)})" if len(args) > 1 else args[0]
         if kind == libsbml.AST_MINUS and args:
@@ -87,21 +91,29 @@ class MathML:
         if kind == libsbml.AST_LOGICAL_XOR:
             return f"mod({' + '.join(f'({x} != 0)' for x in args) or 0}, 2)"
         if kind == libsbml.AST_FUNCTION_PIECEWISE:
-            pieces = "".join(f"{x} if {test} else " for x, test in zip(args[::2], args[1::2], strict=False))
+            pieces = "".join(
+                f"{x} if {test} else " for x, test in zip(args[::2], args[1::2], strict=False)
+            )
             return f"({pieces}{args[-1] if len(args) % 2 else number(math.nan)})"
         if kind == libsbml.AST_FUNCTION:
             return self._expand(node.getName(), args)
         if kind not in _TEMPLATES:
             raise UnsupportedError(f"gsadist does not support the function {node.getName()}.")
         if not node.hasCorrectNumberArguments():
-            raise InputError(f"{node.getName() or 'an operator'} has the wrong number of arguments.")
+            raise InputError(
+                f"{node.getName() or 'an operator'} has the wrong number of arguments."
+            )
         if len(args) == 1 and kind in (libsbml.AST_FUNCTION_ROOT, libsbml.AST_FUNCTION_LOG):
             args = ["2" if kind == libsbml.AST_FUNCTION_ROOT else "10", *args]
         return _TEMPLATES[kind].format(*args)
 
     def _expand(self, name: str, args: list[str]) -> str:
         function = self.model.getFunctionDefinition(name)
-        if function is None or function.getBody() is None or function.getNumArguments() != len(args):
+        if (
+            function is None
+            or function.getBody() is None
+            or function.getNumArguments() != len(args)
+        ):
             raise InputError(f"there is no function {name} of {len(args)} argument(s).")
         if "distribution" in function.getAnnotationString():
             raise UnsupportedError(f"gsadist does not support random draws ({name}).")

@@ -33,7 +33,9 @@ class _Translation:
         self.reactions = {item.getId(): item for item in model.reactions}
         #: The written value of each compartment, parameter and named stoichiometry.
         self.values = {c.getId(): c.getSize() if c.isSetSize() else 1.0 for c in model.compartments}
-        self.values |= {p.getId(): p.getValue() if p.isSetValue() else math.nan for p in model.parameters}
+        self.values |= {
+            p.getId(): p.getValue() if p.isSetValue() else math.nan for p in model.parameters
+        }
         self.assigned = _with_math((r for r in model.rules if r.isAssignment()), "getVariable")
         self.integrated = _with_math((r for r in model.rules if r.isRate()), "getVariable")
         self.initialised = _with_math(model.initial_assignments, "getSymbol")
@@ -44,7 +46,9 @@ class _Translation:
                 for reference in references:
                     self._add_reference(name, sign, reference)
         self.events = [e for e in model.events if e.isSetTrigger() and e.getTrigger().isSetMath()]
-        self.jumping = {v for e in self.events for v in _with_math(e.event_assignments, "getVariable")}
+        self.jumping = {
+            v for e in self.events for v in _with_math(e.event_assignments, "getVariable")
+        }
         self.ids = {*self.species, *self.values, *self.reactions}
         self.taken = {*self.ids, *KEYWORDS, TIME, AFTER}
         self.names: dict[tuple[str, str], str] = {}
@@ -55,7 +59,9 @@ class _Translation:
     def _add_reference(self, reaction: str, sign: str, reference: Any) -> None:
         species = self.species.get(reference.getSpecies())
         if species is None:
-            raise InputError(f"reaction {reaction} names {reference.getSpecies()}, which is no species.")
+            raise InputError(
+                f"reaction {reaction} names {reference.getSpecies()}, which is no species."
+            )
         if reference.isSetId() and not reference.isSetStoichiometryMath():
             self.values[reference.getId()] = reference.getStoichiometry()
         if not (species.getBoundaryCondition() or species.getConstant()):
@@ -74,7 +80,9 @@ class _Translation:
         return self.names[sid, suffix]
 
     def is_state(self, sid: str) -> bool:
-        return sid not in self.assigned and any(sid in x for x in (self.integrated, self.changes, self.jumping))
+        return sid not in self.assigned and any(
+            sid in x for x in (self.integrated, self.changes, self.jumping)
+        )
 
     def varies(self, sid: str) -> bool:
         return sid in self.assigned or self.is_state(sid)
@@ -103,7 +111,11 @@ class _Translation:
 
     def start_of(self, sid: str) -> str:
         """What `symbol` is at time 0, from parameters alone."""
-        if self.symbol(sid) == self.name(sid) and not self.varies(sid) and sid not in self.reactions:
+        if (
+            self.symbol(sid) == self.name(sid)
+            and not self.varies(sid)
+            and sid not in self.reactions
+        ):
             return self.name(sid)
         name = self.name(sid, "__0")
         if name not in self.parameters:
@@ -170,9 +182,16 @@ class _Translation:
     def _event(self, event: Any) -> dict[str, Any]:
         trigger = event.getTrigger()
         when = self.now(trigger.getMath())
-        if len(self.events) > 1 and not trigger.getPersistent() and set(names_in(when)) & self.jumping:
+        if (
+            len(self.events) > 1
+            and not trigger.getPersistent()
+            and set(names_in(when)) & self.jumping
+        ):
             raise UnsupportedError("gsadist does not support events that cancel one another.")
-        new = {sid: self.now(x) for sid, x in _with_math(event.event_assignments, "getVariable").items()}
+        new = {
+            sid: self.now(x)
+            for sid, x in _with_math(event.event_assignments, "getVariable").items()
+        }
         changes = {}
         for sid, text in new.items():
             home = self.divisor(sid)
@@ -181,7 +200,9 @@ class _Translation:
         for sid, species in self.species.items():
             home = species.getCompartment()
             if sid in self.integrated and home in new and self._is_concentration(species):
-                changes[self.name(sid)] = f"{new.get(sid, self.name(sid))} * {self.symbol(home)} / {new[home]}"
+                changes[self.name(sid)] = (
+                    f"{new.get(sid, self.name(sid))} * {self.symbol(home)} / {new[home]}"
+                )
         return {
             "when": f"{when} != 0",
             "set": changes,
@@ -208,9 +229,13 @@ class _Translation:
         for sid, species in self.species.items():
             value, size = self.symbol(sid), self.symbol(species.getCompartment())
             is_concentration = self._is_concentration(species)
-            amount = self.name(sid) if self.divisor(sid) or not is_concentration else f"{value} * {size}"
+            amount = (
+                self.name(sid) if self.divisor(sid) or not is_concentration else f"{value} * {size}"
+            )
             definitions[self.name(sid, "_amount")] = amount
-            definitions[self.name(sid, "_concentration")] = value if is_concentration else f"{value} / {size}"
+            definitions[self.name(sid, "_concentration")] = (
+                value if is_concentration else f"{value} / {size}"
+            )
         events = [self._event(event) for event in self.events]
         shown = [sid for sid in self.species if self.varies(sid)]
         shown = shown or [sid for sid in self.values if self.varies(sid)]
