@@ -126,7 +126,9 @@ def test_screening_is_safe_under_strong_dependence(run, options):
     study = formula("x1 * x3 + 1e-3 * x2", 4, NORMAL, correlations=pairs(r14=0.99))
     verdicts = run(study, samples=4096, **options).screening().verdict
     assert verdicts["x1"] != "negligible"
-    assert verdicts[["x2", "x3", "x4"]].tolist() == ["negligible", "influential", "negligible"]
+    assert verdicts[["x3", "x4"]].tolist() == ["influential", "negligible"]
+    # eFAST's bias is above the cut-off here, so it cannot clear x2.
+    assert verdicts["x2"] == ("undecided" if options.get("method") == "efast" else "negligible")
 
 
 @pytest.mark.parametrize(

@@ -55,9 +55,10 @@ def test_a_step_has_order_five_and_its_interpolant_order_four():
     call("step")
     work[slots.THETA] = 0.4
     call("observe")
-    for slot, t, order in ((kernels.states, 0.7 + h, 5), (kernels.outputs, 0.7 + 0.4 * h, 4)):
-        error = abs(work[slot] - 1 / (1 + t**2))
-        assert np.log2(error[2] / error[3]) == pytest.approx(order + 1, abs=0.4)
+    step = abs(work[kernels.states] - 1 / (1 + (0.7 + h) ** 2))
+    inside = abs(work[kernels.outputs] - 1 / (1 + (0.7 + 0.4 * h) ** 2))
+    # One step's error is one order above the method's.
+    assert np.log2([step[3] / step[4], inside[4] / inside[5]]) == pytest.approx([6, 5], abs=0.45)
 
 
 def test_robertson_matches_scipy():

@@ -44,6 +44,9 @@ def suspects(method: Method, rows: list[np.ndarray], used: list[bool]) -> list[s
 
     factors, failed = method.factors, np.array(rows[:MOST_ROWS])
     prior = factors.draw(sobol_points(method.seed, 0, _REFERENCE_DRAWS, factors.width))
+    if not (method.draws or method.split):  # The runs lie on a grid.
+        count = max(64, min(_REFERENCE_DRAWS, 5_000_000 // factors.owns.size))
+        prior = next(iter(method.rows(Tile(0, count)).values()))
     chances = {
         name: ks_2samp(
             failed[:, i], prior[:, i], method="asymp" if len(failed) > 20 else "exact"

@@ -11,7 +11,6 @@ import numpy as np
 from gsadist.analysis import failures
 from gsadist.analysis.reduction import Reading
 from gsadist.errors import InputError, suggest
-from gsadist.execution.pilot import ROUNDING
 from gsadist.methods.base import Method
 from gsadist.models.batch import FAILED
 from gsadist.study.outputs import Layout
@@ -127,9 +126,10 @@ def given_data(reading: Reading, name: Measure) -> xr.Dataset:
     view.refuse_negative(raw.min(axis=0))
     with warnings.catch_warnings(action="ignore"):
         y = view.apply(raw)
-        noise = np.maximum(accuracy.noise * 30, ROUNDING * abs(accuracy.centre))
         y = ((y - accuracy.centre) / accuracy.scale).reshape(len(y), -1)
-        defined = y.std(axis=0) > (noise / accuracy.scale).ravel()
+        defined = accuracy.is_real(
+            *(f(y, axis=0) * accuracy.scale.ravel() for f in (np.ptp, np.std))
+        )
         values = np.full((x.shape[1], y.shape[1]), np.nan)
         if defined.any():
             values[:, defined] = _MEASURES[name](x, y[:, defined])

@@ -14,7 +14,7 @@ from dask.delayed import Delayed, delayed
 
 from gsadist.analysis import failures
 from gsadist.errors import InputError
-from gsadist.execution.pilot import ROUNDING, Accuracy
+from gsadist.execution.pilot import Accuracy
 from gsadist.execution.store import Handle, Store
 from gsadist.execution.survey import first_pending
 from gsadist.execution.view import View
@@ -25,8 +25,6 @@ from gsadist.study.outputs import Section, Transform
 
 #: Tasks for each slab, at most, and the numbers that one term holds at a time.
 _TASKS, _PIECE = 64, 100_000
-#: An output that the pilot found to be noise is real if it spreads this much more than that noise.
-_ABOVE_NOISE = 30
 
 
 @dataclass(frozen=True)
@@ -238,19 +236,13 @@ def _estimate(
     if not counts.any():
         return {}, sums
 
-    centre, scale, noise = (
-        x[..., columns].ravel() for x in (accuracy.centre, accuracy.scale, accuracy.noise)
-    )
+    centre, scale = (x[..., columns].ravel() for x in (accuracy.centre, accuracy.scale))
     shape = accuracy.centre[..., columns].shape
     with np.errstate(all="ignore"):
         mean, square = (sums.totals[name] / sums.totals["runs"] for name in ("y", "yy"))
         sd = np.sqrt(np.maximum(square - mean**2, 0)) * scale
         reach = (sums.extremes["above"] + sums.extremes["below"]) * scale
-        logged = np.broadcast_to(context.view.logged[columns], shape).ravel()
-        rounding = ROUNDING * np.maximum(abs(centre), logged)
-        defined = (
-            (reach > rounding) & (reach < np.inf) & ((noise == 0) | (sd > _ABOVE_NOISE * noise))
-        )
+        defined = accuracy.is_real(reach, sd, columns)
         arrays = {}
         for name, index in method.summarise(terms, counts).items():
             base = name.removesuffix("_low").removesuffix("_high")

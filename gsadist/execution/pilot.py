@@ -29,6 +29,9 @@ _TIGHTEST, _REFERENCE = 5, 2
 _NUDGE = 1e-10
 #: Values closer than this share of their size differ by rounding alone.
 ROUNDING = 1e-13
+#: An output is noise if its error is this share of its spread, or is unresolved and stays below
+#: `_FAINT` of its compound's peak. It is real after all if a run finds it `_ABOVE_NOISE` times wider.
+_ALL_ERROR, _FAINT, _ABOVE_NOISE = 0.3, 1e-9, 30
 _STREAM = 4
 
 
@@ -41,6 +44,15 @@ class Accuracy(NamedTuple):
     error: np.ndarray
     #: The largest error in outputs that vary only by rounding or solver error, else 0.
     noise: np.ndarray
+    #: Values closer than this differ by rounding alone.
+    rounding: np.ndarray
+
+    def is_real(
+        self, reach: np.ndarray, sd: np.ndarray, columns: slice = slice(None)
+    ) -> np.ndarray:
+        """Whether outputs (flat) with this range and standard deviation truly vary."""
+        noise, rounding = (x[..., columns].ravel() for x in (self.noise, self.rounding))
+        return (reach > rounding) & (reach < np.inf) & ((noise == 0) | (sd > _ABOVE_NOISE * noise))
 
 
 @dataclass
@@ -59,33 +71,47 @@ class Pilot:
     ARRAYS = ("nominal", "values", "check", "reference")
 
     def accuracy(self, view: View) -> Accuracy:
-        stacked = np.array([self.values, self.check, self.reference])
-        values, check, reference = view.apply(
-            stacked[:, np.isfinite(stacked).all(axis=(0, 2, 3, 4))]
-        )
+        raw = np.array([self.values, self.check, self.reference])
+        raw = raw[:, np.isfinite(raw).all(axis=(0, 2, 3, 4))]
+        viewed, stored = view.apply(raw), slice(raw.shape[2])
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            centre = np.nan_to_num(np.median(reference, axis=0), posinf=0, neginf=0)
-            reach = np.nan_to_num(abs(reference - centre).max(axis=0, initial=0), posinf=0)
-            rounding = ROUNDING * np.maximum(abs(centre), view.logged)
-            scale = np.where(reach > rounding, reach, np.where(centre != 0, abs(centre), 1))
-            spread = ((reference - centre) / scale).std(axis=0)
-            run, limit = (
-                np.sqrt((((x - reference) / scale) ** 2).mean(axis=0)) for x in (values, check)
-            )
-            # Without a solver, only an output that is all rounding error is noise.
-            is_noise = (reach <= rounding) | (limit > (AIM if self.tolerances else 0.3) * spread)
-            error = np.where(is_noise | (self.tolerances is None), 0, np.nan_to_num(run / spread))
-            largest = abs(values - reference).max(axis=0, initial=0)
-        return Accuracy(centre, scale, error, np.where(is_noise, largest, 0))
+            centre, scale, is_constant, (run, limit) = _errors(viewed, view.logged)
+            is_noise = limit > _ALL_ERROR
+            # A logarithm that the solver cannot resolve is too coarse, not noise.
+            is_noise[stored] &= ~view.logged | (_errors(raw, False)[3][1] > _ALL_ERROR)
+            if self.tolerances:
+                is_faint = abs(raw[2]).max(axis=0, initial=0) < _FAINT * view.peaks[:, None]
+                is_noise[stored] |= is_faint & ~view.logged & (limit[stored] > AIM)
+            is_noise |= is_constant
+            error = np.where(is_noise | (self.tolerances is None), 0, np.nan_to_num(run))
+            noise = np.where(is_noise, abs(viewed[0] - viewed[2]).max(axis=0, initial=0), 0)
+        # What is exactly 0 here may still be rounding error in a rare run.
+        faintest = ROUNDING * (abs(raw).max(initial=0) or 1)
+        rounding = ROUNDING * np.maximum(abs(centre), view.logged)
+        rounding = np.where(is_constant & (rounding == 0), faintest, rounding)
+        return Accuracy(centre, scale, error, noise, rounding)
 
-    def require_accuracy(self, view: View) -> None:
+    def require_accuracy(self, view: View, *, is_stored: bool = True) -> None:
         error = self.accuracy(view).error
         if error.max() > ACCEPTED:
+            subject = "The stored runs are" if is_stored else "Even the tightest tolerances are"
+            remedy = ", or run the study with these settings into a new store" * is_stored
             raise InputError(
-                f"The stored runs are too coarse for this transform and floor: solver error is "
+                f"{subject} too coarse for this transform and floor: solver error is "
                 f"{error.max():.1%} of the spread of {view.layout.describe(int(error.argmax()))}. "
-                "Raise the floor, or run the study with these settings into a new store."
+                f"Raise the floor, leave that output out{remedy}."
             )
+
+
+def _errors(solutions: np.ndarray, logged: np.ndarray | bool) -> tuple[np.ndarray, ...]:
+    """Centre, scale, whether constant, and the first two solutions' errors over the spread."""
+    reference = solutions[2]
+    centre = np.nan_to_num(np.median(reference, axis=0), posinf=0, neginf=0)
+    reach = np.nan_to_num(abs(reference - centre).max(axis=0, initial=0), posinf=0)
+    is_constant = reach <= ROUNDING * np.maximum(abs(centre), logged)
+    scale = np.where(is_constant, np.where(centre != 0, abs(centre), 1), reach)
+    errors = np.sqrt((((solutions[:2] - reference) / scale) ** 2).mean(axis=1))
+    return centre, scale, is_constant, errors / ((reference - centre) / scale).std(axis=0)
 
 
 def run_pilot(study: Study) -> Pilot:
@@ -122,6 +148,7 @@ def run_pilot(study: Study) -> Pilot:
         seconds = min(seconds, (time.perf_counter() - started) / count)
         pilot = Pilot(nominal, batch.values, batch.values, reference)
     view.refuse_negative(np.fmin.reduce(pilot.reference, axis=0))
+    pilot.require_accuracy(view, is_stored=False)
     pilot.used, pilot.seconds_per_run, pilot.failed = model.used, seconds, int(batch.failed.sum())
     if pilot.tolerances not in (None, first):
         started = time.perf_counter()
@@ -156,11 +183,13 @@ def _tighten(
     # Every output is settled by a nearby reference, or else the search goes to the limit.
     pilot = compare(0, 1)
     accuracy = pilot.accuracy(view)
-    rounding = ROUNDING * np.maximum(abs(accuracy.centre), view.logged)
-    if accuracy.error.max() <= AIM and (accuracy.noise <= rounding).all():
+    if accuracy.error.max() <= AIM and (accuracy.noise <= accuracy.rounding).all():
         return pilot
     limit = _TIGHTEST
     while limit > 1 and np.isnan(solve(limit + _REFERENCE, True)).mean() > 0.5:
         limit -= 1
-    candidates = (compare(steps, limit) for steps in range(limit + 1))
-    return next(pilot for pilot in candidates if pilot.accuracy(view).error.max() <= AIM)
+    for steps in range(limit + 1):
+        pilot = compare(steps, limit)
+        if pilot.accuracy(view).error.max() <= AIM:
+            break
+    return pilot

@@ -17,8 +17,8 @@ from gsadist.models.function import FunctionModel
 from gsadist.study import Study
 from gsadist.version import __version__
 
-#: Base samples that a resumed run solves again.
-_RECHECKED = 2
+#: The base samples that a resumed run solves again, and the most runs of each set.
+_RECHECKED, _MOST_RECHECKED = 4, 8
 
 
 @dataclass
@@ -65,9 +65,9 @@ class Job:
     version: str = __version__
 
     @classmethod
-    def of(cls, store: Store) -> "Job":
-        is_function = isinstance(store.study.model, FunctionModel)
-        return cls(store.handle, pack(store.study) if is_function else None, __version__)
+    def of(cls, store: Store, study: Study) -> "Job":
+        is_function = isinstance(study.model, FunctionModel)
+        return cls(store.handle, pack(study) if is_function else None, __version__)
 
     @lru_cache(maxsize=16)  # noqa: B019
     def open(self) -> tuple[Store, Simulator]:
@@ -117,26 +117,26 @@ def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
     return tally
 
 
-def recheck(job: Job, tile: Tile) -> None:
-    """Solve a few stored runs again, to catch a change that no hash sees."""
+def recheck(job: Job, tile: Tile) -> bool:
+    """Solve a few stored runs again, to catch a change that no hash sees. False if it has none."""
     store, model = job.open()
     tile = tile._replace(stop=min(tile.stop, tile.start + _RECHECKED))
     status = store.status(tile)
     stored, rows = store.read_all(tile, status), store.method.rows(tile)
-    accuracy = store.tolerances.rtol * 20 if store.tolerances else 1e-9
+    # Another CPU may round differently, and then take other steps.
+    pilot, share = store.pilot, store.tolerances.rtol * 20 if store.tolerances else 1e-9
+    errors = np.nan_to_num(abs(pilot.values - pilot.reference), posinf=0)
+    compared = False
     for name, codes in status.items():
-        picked = np.flatnonzero(np.isin(codes, (Status.OK, Status.OK_BY_FALLBACK)))[:16]
+        picked = np.flatnonzero(np.isin(codes, (Status.OK, Status.OK_BY_FALLBACK)))[
+            :_MOST_RECHECKED
+        ]
         if not len(picked) or (codes == Status.OK_WHEN_REDRAWN).any():
             continue
         x = rows[name].reshape(codes.size, -1)[picked]
         before = stored[name].reshape(codes.size, *store.layout.shape)[picked]
         now = _evaluate(store, model, {name: x}, Tally())[0][name]
-        # Another CPU may round differently, and then take other steps.
-        size = np.maximum(abs(before), 1e-6 * abs(before).max(axis=(0, 1, 3), keepdims=True))
-        noise = abs(store.pilot.values - store.pilot.reference)
-        allowed = accuracy * size + 10 * np.fmax.reduce(noise, axis=0) * (
-            size < 1e3 * np.fmax.reduce(noise, axis=0)
-        )
+        allowed = share * abs(before) + 10 * np.quantile(errors, 0.9, axis=0)
         if (differs := ~(abs(now - before) <= allowed)).any():
             row, output = divmod(int(differs.argmax()), store.layout.size)
             raise InputError(
@@ -145,3 +145,5 @@ def recheck(job: Job, tile: Tile) -> None:
                 f"{now[row].flat[output]:.9g}. Code or data that it uses have changed, or it is "
                 "random. Restore them, or choose another store."
             )
+        compared = True
+    return compared

@@ -76,6 +76,11 @@ class Joint:
             if rho and linked[i] is not linked[j]:
                 merged = linked[i] | linked[j]
                 linked |= dict.fromkeys(merged, merged)
+        for entry in correlations:
+            # A pair declared with 0 stays a block, so that a sweep over rho keeps its labels.
+            pair = {position[name] for name in entry.between}
+            if len(pair) == 2 and all(len(linked[i]) == 1 for i in pair):
+                linked |= dict.fromkeys(pair, pair)
         self.blocks = [sorted(b) for i, b in linked.items() if len(b) > 1 and i == min(b)]
         for block in self.blocks:
             smallest = np.linalg.eigvalsh(self.within(block))[0]
@@ -110,7 +115,7 @@ class Joint:
             i = np.arange(len(block))
             j, k = (i + 1) % len(i), (i + 2) % len(i)
             squares = r[i, j] * r[i, k] / r[j, k]
-        if (squares <= 0).any() or (squares > 1 + 1e-12).any():
+        if (squares < 0).any() or (squares > 1 + 1e-12).any():
             return None
         loadings = np.sqrt(np.minimum(squares, 1)) * np.sign(r[0])
         implied = np.outer(loadings, loadings)

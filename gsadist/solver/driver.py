@@ -32,6 +32,7 @@ from gsadist.solver.slots import (
     H,
     T,
 )
+from gsadist.solver.system import RESOLUTION
 
 #: Attempted steps between two stops or output times.
 MAX_STEPS = 200_000
@@ -77,6 +78,12 @@ def _call(context: Any, address: Any, pointer: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(address, pointer), generate
+
+
+@_inline
+def _is_due(time: float, now: float) -> bool:
+    """Whether `time` has come, give or take rounding."""
+    return time <= now + RESOLUTION * abs(now)
 
 
 @_inline
@@ -197,7 +204,7 @@ def integrate(
             report = False
             for lane in range(LANES):
                 now = (
-                    row[lane] >= 0 and due[lane] < last and times[due[lane]] <= work[T, lane] + tiny
+                    row[lane] >= 0 and due[lane] < last and _is_due(times[due[lane]], work[T, lane])
                 )
                 work[ACTIVE, lane], work[THETA, lane] = now, 1
                 if now:
@@ -210,10 +217,11 @@ def integrate(
                     for c in range(compounds):
                         values[r, c, due[lane]] = work[job.outputs + c, lane]
                     due[lane], steps[lane] = due[lane] + 1, 0
-                    if due[lane] < last and times[due[lane]] <= work[T, lane] + tiny:
+                    if due[lane] < last and _is_due(times[due[lane]], work[T, lane]):
                         attention = True
                         continue
-                if r >= 0 and (status[r] != _PENDING or work[T, lane] + tiny >= job.end):
+                ended = due[lane] == last and work[T, lane] + tiny >= job.end
+                if r >= 0 and (ended or status[r] != _PENDING):
                     status[r] = max(status[r], _OK)
                     for i in range(len(tracks)):
                         area = work[int(tracks[i, 4]), lane]
@@ -254,7 +262,7 @@ def integrate(
                     restart[lane], restarted[lane] = max(work[H_TAKEN, lane], work[H, lane] / 2), 0
                 at_stop[lane] = t + tiny / 4 >= work[STOP, lane]
                 attention |= t + tiny >= work[TARGET, lane]
-                passed |= due[lane] < last and times[due[lane]] < t - tiny
+                passed |= due[lane] < last and not _is_due(t, times[due[lane]])
                 for i in range(len(peaks)):
                     peaks[i] = max(peaks[i], abs(work[job.states + i, lane]))
 
@@ -262,7 +270,7 @@ def integrate(
             passed = False
             for lane in range(LANES):
                 i = due[lane]
-                inside = row[lane] >= 0 and i < last and times[i] < work[T, lane] - tiny
+                inside = row[lane] >= 0 and i < last and not _is_due(work[T, lane], times[i])
                 work[ACTIVE, lane] = inside
                 if inside:
                     work[WHEN, lane], passed = times[i], True

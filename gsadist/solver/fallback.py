@@ -10,6 +10,7 @@ import numpy as np
 from gsadist.models.batch import Status
 from gsadist.solver import slots
 from gsadist.solver.driver import AUC, FRACTIONS, Job, follow
+from gsadist.solver.system import RESOLUTION
 
 _MAX_STEPS = 20_000
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -69,7 +70,7 @@ class Fallback:
                 return Status.STEP_LIMIT
             self._run("segment")
             y = self.y.copy()
-            while times[due] <= t + tiny:
+            while times[due] <= t + (tiny if t + tiny >= job.end else RESOLUTION * abs(t)):
                 values[:, due], due = self._observe(times[due], y, count), due + 1
             if t + tiny >= job.end:
                 statistics[:, AUC] = lane[job.tracks[:, 4].astype(int)]
@@ -90,7 +91,7 @@ class Fallback:
                     return Status.STEP_TOO_SMALL
                 if steps > _MAX_STEPS:
                     return Status.STEP_LIMIT
-                while times[due] < solver.t - tiny:
+                while times[due] < solver.t - RESOLUTION * abs(solver.t):
                     state = solver.dense_output()(times[due])
                     values[:, due], due, steps = self._observe(times[due], state, count), due + 1, 0
                 if job.tracks[:, 5].any():

@@ -52,10 +52,9 @@ class Runner:
                 length = chunk or chunk_length(study, pilot.seconds_per_run)
                 store = Store.create(location, study, pilot, length)
                 store.adopt(study)
-                self.rechecked = True
+                cluster.check_workers(self.client, location.url, store.attributes["revision"])
             else:
-                store, self.rechecked = self._resume(study, Store(location.url)), False
-            cluster.check_workers(self.client, location.url, store.attributes["revision"])
+                store = self._resume(study, Store(location.url))
             yield store
 
     def _resume(self, study: Study, store: Store) -> Store:
@@ -65,6 +64,7 @@ class Runner:
                 f"The tolerances of {store.location} are frozen, and [solver] has changed since. "
                 "Restore it, or choose another store."
             )
+        cluster.check_workers(self.client, store.location.url, store.attributes["revision"])
         try:
             store.pilot.require_accuracy(View(study, store.pilot.nominal))
         except DamagedStoreError:
@@ -79,6 +79,7 @@ class Runner:
             pilot.tolerances = store.tolerances
             store.add_pilot(pilot)
             store.pilot.require_accuracy(View(study, store.pilot.nominal))
+        self._recheck(store, study)
         store.adopt(study)
         return store
 
@@ -152,7 +153,6 @@ class Runner:
         if found.damaged:
             log.warning("%d chunks of runs are missing, and are solved again.", len(found.damaged))
             discard(store, found.damaged)
-        self._recheck(store, found.prefix)
         store.plan(count)
         todo = survey(store, count).todo if found.prefix < count else []
         sizes = {tile: store.runs_in(tile) for tile in todo}
@@ -160,7 +160,7 @@ class Runner:
         tally, label = tasks.Tally(), f"{count:,} {store.method.axis}s"
         try:
             with Progress(label, total, total - sum(sizes.values()), self.progress) as progress:
-                job, batches = tasks.Job.of(store), self._batches(todo, sizes)
+                job, batches = tasks.Job.of(store, store.study), self._batches(todo, sizes)
                 for tiles, part in cluster.stream(
                     self.client, tasks.solve_tiles, job, batches, self.budget.is_over
                 ):
@@ -179,14 +179,12 @@ class Runner:
         self._record(store, tally, count if complete else 0)
         return complete
 
-    def _recheck(self, store: Store, prefix: int) -> None:
-        if prefix and not self.rechecked:
-            for tile in store.tiles(prefix)[:8]:
-                # A damaged tile is found, and solved again, when the runs are read.
-                with contextlib.suppress(DamagedStoreError):
-                    cluster.call(self.client, tasks.recheck, tasks.Job.of(store), tile)
-                    break
-        self.rechecked = True
+    def _recheck(self, store: Store, study: Study) -> None:
+        for tile in store.tiles(min(store.attributes["planned"], 8 * store.chunk))[:8]:
+            # A damaged tile is found, and solved again, when the runs are read.
+            with contextlib.suppress(DamagedStoreError):
+                if cluster.call(self.client, tasks.recheck, tasks.Job.of(store, study), tile):
+                    return
 
     def _batches(self, todo: list[Tile], sizes: dict[Tile, int]) -> Iterator[list[Tile]]:
         """The tiles of each task, until the budget of runs is spent."""
