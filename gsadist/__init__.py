@@ -13,6 +13,10 @@ _HOMES = {
     "Prior": "priors.distributions",
     "Results": "workflow.results",
     "Study": "study",
+    "Fit": "workflow.fit",
+    "calibrate": "workflow.calibrate",
+    "compare_fits": "workflow.fit",
+    "open_fit": "workflow.fit",
     "check": "workflow.check",
     "compare": "workflow.compare",
     "confirm": "workflow.run",
@@ -21,15 +25,18 @@ _HOMES = {
     "load_study": "study",
     "local_sensitivities": "workflow.local",
     "open_results": "workflow.results",
+    "write_report": "report.page",
     "run": "workflow.run",
     "simulate": "workflow.simulate",
     "verify": "workflow.verify",
 }
 
-__all__ = ["ConvergenceWarning", "GsadistError", "InputError", "__version__", *_HOMES]
+__all__ = ["ConvergenceWarning", "GsadistError", "InputError", "__version__", "plot", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("gsadist.report.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'gsadist' has no attribute {name!r}")
     return getattr(import_module(f"gsadist.{_HOMES[name]}"), name)

@@ -51,7 +51,9 @@ def measure(store: str, name: str, out: str | None) -> None:
 @shell.format_option("text", "json")
 def status(store: str, style: str) -> None:
     """Show progress, failures and convergence, also during a run."""
-    shell.print_facts(gs.open_results(store).status(), style)
+    from gsadist.workflow.fit import open_any
+
+    shell.print_facts(open_any(store).status(), style)
 
 
 @click.command()
@@ -65,9 +67,25 @@ def status(store: str, style: str) -> None:
 )
 @shell.format_option("table", "csv")
 def compare(stores: tuple[str, ...], show: str, style: str, **criterion: Any) -> None:
-    """Compare how several analyses rank and screen the parameters."""
+    """Compare how several analyses rank and screen the parameters, or how fits fit."""
+    from gsadist.workflow.fit import open_any
+
+    if isinstance(open_any(stores[0]), gs.Fit):
+        write = shell.write_frame if style == "csv" else shell.print_frame
+        return write(gs.compare_fits(stores).reset_index())
     comparison = gs.compare(stores, **criterion)
     frame = comparison.convergence() if show == "convergence" else getattr(comparison, show)
     (shell.write_frame if style == "csv" else shell.print_frame)(
         frame.reset_index(drop=show == "pairs")
     )
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "--out", required=True, metavar="FILE", help="An HTML page, or an xlsx workbook of its tables."
+)
+@shell.criterion_options
+def report(store: str, out: str, **criterion: Any) -> None:
+    """Write a self-contained report of an analysis or a calibration."""
+    shell.log.info("Wrote %s.", gs.write_report(store, out, **criterion))

@@ -80,10 +80,42 @@ def check(study: str, style: str, **options: Any) -> None:
 @click.argument("name")
 @click.option("--out", metavar="FILE", help="By default NAME.toml.")
 def init(name: str, out: str | None) -> None:
-    """Write a study to edit, from a bundled NAME or an MCSim or SBML file."""
+    """Write a study to edit, from a bundled NAME, a model file, or a calibration's store."""
     from gsadist.workflow import starter
 
     log.info("Wrote %s. Edit it, then: gsadist check %s", *[starter.init(name, out)] * 2)
+
+
+@click.command()
+@click.argument("study")
+@click.option(
+    "--data", required=True, metavar="FILE", help="Observations: a tidy or NONMEM-style table."
+)
+@shell.store_option
+@click.option(
+    "--screened", metavar="STORE", help="Calibrate what this analysis did not find negligible."
+)
+@click.option(
+    "--parameters", metavar="A,B,...", help="Calibrate these. By default all with a prior."
+)
+@click.option("--level", help="pooled or population.")
+@click.option("--chains", type=int)
+@click.option("--warmup", type=int, help="Draws to tune on and discard.")
+@click.option("--draws", type=int, help="Draws to keep. By default they grow until converged.")
+@click.option("--max-draws", type=int, help="The limit of that growth.")
+@click.option("--seed", type=int)
+@click.option("--prior-only", is_flag=True, help="Only check that the priors cover the data.")
+@click.option("--max-seconds", type=float, help="Start no new round after this long.")
+@shell.cluster_options
+def calibrate(study: str, data: str, store: str, parameters: str | None, **options: Any) -> None:
+    """Fit parameters to observations by MCMC, and print the posterior."""
+    names = [name.strip() for name in parameters.split(",")] if parameters else None
+    fit = gs.calibrate(study, data, store, parameters=names, **options)
+    if fit.has_draws:
+        shell.print_frame(fit.summary(), "{:.4g}")
+        log.info("%s solves failed and were rejected.", f"{fit.status()['failed_solves']:,}")
+    log.info("For plots: gsadist report %s --out FILE.html", store)
+    shell.exit_if_short(fit.shortfall)
 
 
 @click.command()

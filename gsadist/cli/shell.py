@@ -118,9 +118,11 @@ def write_frame(frame: Any, out: str | None = None) -> None:
             tables.write_csv(frame, out or sys.stdout)
 
 
-def print_frame(frame: Any) -> None:
+def print_frame(frame: Any, number: str = "{:.3f}") -> None:
     """Aligned for reading, without columns that are empty throughout."""
-    cells = frame.map(lambda x: "" if x != x else f"{x:.3f}" if isinstance(x, float) else str(x))
+    cells = frame.map(
+        lambda x: "" if x != x else number.format(x) if isinstance(x, float) else str(x)
+    )
     if "time" in cells:
         cells["time"] = ["" if t != t else f"{t:g}" for t in frame["time"]]
     columns = []

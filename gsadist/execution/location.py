@@ -17,6 +17,7 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from gsadist.errors import DamagedStoreError, GsadistError, InputError, require
+from gsadist.study.study import digest
 from gsadist.version import __version__
 
 FORMAT = 1
@@ -102,6 +103,18 @@ class Location:
             )
         return attributes if "study" in attributes else None
 
+    def open(self, kind: str) -> dict[str, Any]:
+        """The attributes of an existing store of that kind."""
+        attributes = self.attributes()
+        if attributes is None:
+            command = "run" if kind == "sensitivity" else "calibrate"
+            raise InputError(f"There is no store at {self}. `gsadist {command}` makes one.")
+        if attributes.get("checksum") != _checksum(attributes):
+            raise self.damaged("its zarr.json fails its checksum. Restore it from a copy.")
+        if attributes["kind"] != kind:
+            raise InputError(f"{self} is a {attributes['kind']} store, not a {kind} store.")
+        return attributes
+
     def _is_vacant(self) -> bool:
         with self.guard("read"):
             self.fs.invalidate_cache()
@@ -135,8 +148,10 @@ class Location:
             if os.path.exists(temporary):
                 os.remove(temporary)
 
-    def commit(self, attributes: dict[str, Any], groups: Sequence[str]) -> None:
-        """Record the root's attributes and the metadata of `groups`, in one write."""
+    def commit(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Record the root's attributes and the metadata of their `groups`, in one write."""
+        attributes = json.loads(json.dumps({"gsadist_format": FORMAT} | attributes))
+        attributes["checksum"], groups = _checksum(attributes), attributes["groups"]
         with self.guard("write to"):
             self.fs.invalidate_cache()
             # Zarr's own consolidation is a second write, and would take in half-made groups.
@@ -148,7 +163,8 @@ class Location:
                 raise self.damaged("a zarr.json cannot be read. Restore it from a copy.") from None
             metadata = {node: document for node, document in found.items() if document}
             inline = {"kind": "inline", "must_understand": False, "metadata": metadata}
-            self._write_root({"gsadist_format": FORMAT} | attributes, consolidated_metadata=inline)
+            self._write_root(attributes, consolidated_metadata=inline)
+        return attributes
 
     def _list(self, path: str) -> list[str]:
         try:
@@ -223,6 +239,24 @@ class Location:
 
         with self.guard("read"):
             return xr.open_zarr(self._zarr, group=group, consolidated=True, zarr_format=3)
+
+    def load_dataset(self, group: str) -> Any:
+        """A group from `write_group`, in memory. Each of its arrays has one chunk."""
+        try:
+            with self.guard("read"):
+                dataset = self.open_dataset(group).load(scheduler="synchronous")
+                self.fs.invalidate_cache()
+                if all(
+                    len(self._list(f"{self.path}/{group}/{name}")) > 1 for name in dataset.variables
+                ):
+                    return dataset
+        except (ValueError, RuntimeError, KeyError):
+            pass
+        raise self.damaged(f"part of its group {group} is missing or fails its checksum.")
+
+
+def _checksum(attributes: dict[str, Any]) -> str:
+    return digest({key: value for key, value in attributes.items() if key != "checksum"})
 
 
 def versions() -> dict[str, str]:

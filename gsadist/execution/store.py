@@ -16,7 +16,7 @@ import numpy as np
 import zarr
 
 from gsadist.errors import DamagedStoreError, InputError
-from gsadist.execution.location import FORMAT, Location, StorePath, versions
+from gsadist.execution.location import Location, StorePath, versions
 from gsadist.execution.pilot import Pilot
 from gsadist.execution.simulator import Tolerances
 from gsadist.methods.base import Arrays, Tile
@@ -58,16 +58,8 @@ def chunk_length(study: Study, seconds_per_run: float) -> int:
 class Store:
     def __init__(self, store: StorePath):
         self.location = Location(store)
-        attributes = self.location.attributes()
-        if attributes is None:
-            raise InputError(f"There is no store at {self.location}. `gsadist run` makes one.")
-        if attributes.get("kind") != "sensitivity":
-            raise InputError(f"{self.location} holds a calibration, not a sensitivity analysis.")
-        self.attributes = attributes
+        self.attributes = attributes = self.location.open("sensitivity")
         self._arrays: dict[str, zarr.Array] = {}
-        sealed = {key: value for key, value in attributes.items() if key != "checksum"}
-        if attributes.get("checksum") != digest(sealed):
-            raise self.location.damaged("its zarr.json fails its checksum. Restore it from a copy.")
         self.study = Study.from_record(json.loads(attributes["study"]))
         self.method, self.layout = self.study.method, self.study.layout
         self.chunk: int = attributes["chunk"]
@@ -82,7 +74,6 @@ class Store:
         with location.guard("write to"):
             _create_arrays(location, study, chunk, slab)
         attributes = {
-            "gsadist_format": FORMAT,
             "kind": "sensitivity",
             "study": json.dumps(study.record()),
             "versions": versions(),
@@ -98,15 +89,11 @@ class Store:
         }
         if pilot is not None:
             attributes |= _write_pilot(location, study, pilot) | {"groups": ["outputs", "pilot"]}
-        location.commit(attributes | {"checksum": digest(attributes)}, attributes["groups"])  # type: ignore[arg-type]
+        location.commit(attributes)
         return cls(location.url)
 
     def update(self, **changes: Any) -> None:
-        attributes = {k: v for k, v in (self.attributes | changes).items() if k != "checksum"}
-        attributes = json.loads(json.dumps(attributes))
-        attributes["checksum"] = digest(attributes)
-        self.location.commit(attributes, attributes["groups"])
-        self.attributes = attributes
+        self.attributes = self.location.commit(self.attributes | changes)
 
     def adopt(self, study: Study) -> None:
         """Take on a study's reading settings and notes, if it is the same study."""

@@ -345,6 +345,11 @@ class Study(Record):
 
     __str__ = __repr__
 
+    def _repr_html_(self) -> str:
+        from gsadist.study.display import html, priors_frame
+
+        return html(self, priors_frame(self.nominal, self.parameters))
+
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ class Results:
     def __init__(self, store: StorePath, count: int | None = None, shortfall: str | None = None):
         self.store = Store(store)
         self._count, self._known = count, dict[Reading, Indices]()
+        self._criterion: dict[str, Any] = {}
         #: Why the run that returned this stopped short, if it did.
         self.shortfall = shortfall
 
@@ -114,8 +116,14 @@ class Results:
 
     def criterion(self, cutoff: float | None, rule: Rule | None) -> tuple[float, Rule]:
         given = {key: x for key, x in (("cutoff", cutoff), ("rule", rule)) if x is not None}
-        analysis = self.study.analysis.replace(**given)
+        analysis = self.study.analysis.replace(**self._criterion | given)
         return analysis.cutoff or self.store.method.cutoff, analysis.rule
+
+    def judged_by(self, cutoff: float, rule: Rule) -> Results:
+        """The same results with another default criterion."""
+        other = copy.copy(self)
+        other._criterion = {"cutoff": cutoff, "rule": rule}
+        return other
 
     def screening(
         self, cutoff: float | None = None, rule: Rule | None = None, **view: Any
@@ -175,6 +183,14 @@ class Results:
     def __repr__(self) -> str:
         method = self.store.method
         return f"<Results of {self.study!r}, {self.samples:,} {method.axis}s, in {self.store.location}>"
+
+    def _repr_html_(self) -> str | None:
+        from gsadist.study.display import html
+
+        # Showing a result must not start a long computation.
+        if self.samples < 2 or not (self._known or saved.is_saved(self.store, self.reading())):
+            return None
+        return html(self, self.screening().drop(columns="factor").reset_index(), self.notes())
 
 
 def _screen(reading: Reading, cutoff: float, rule: Rule, indices: Indices) -> dict[str, np.ndarray]:

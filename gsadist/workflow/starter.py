@@ -1,4 +1,4 @@
-"""Writes a study file to edit: a copy of a bundled study, or a starter for a model file."""
+"""Writes a study file to edit: a bundled study, a starter for a model file, or a fit's posterior."""
 
 import json
 import math
@@ -29,13 +29,15 @@ _INLINE = ("parameters", "priors")
 def init(source: str, out: str | os.PathLike[str] | None = None) -> Path:
     """Write the study to `out`, by default a file named after `source`. Nothing is overwritten."""
     model = Path(source)
-    if source not in cases.NAMES and not model.is_file():
+    if source not in cases.NAMES and not model.exists():
         raise InputError(
             f"{source} is neither a model file nor a bundled study. {suggest(source, cases.NAMES)}"
         )
     target = Path(out or f"{model.name.split('.')[0]}.toml")
     if source in cases.NAMES:
         text = _toml(cases.study(source)).lstrip() + _ANALYSIS
+    elif model.is_dir():
+        text = _from_posterior(model)
     else:
         text = _starter(
             OdeModel(**read_model(model, {}, None)), os.path.relpath(model, target.parent)
@@ -48,6 +50,15 @@ def init(source: str, out: str | os.PathLike[str] | None = None) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
     return target
+
+
+def _from_posterior(store: Path) -> str:
+    from gsadist.workflow.fit import Fit
+
+    record = Fit(store).as_study().record()
+    if record["model"].pop("kind") != "equations":
+        raise InputError("A store keeps no Python code. In Python, use fit.as_study(study).")
+    return _toml(record).lstrip()
 
 
 def _value(value: Any) -> str:

@@ -1,0 +1,1 @@
+"""Observations, their likelihood, and the samplers."""

@@ -1,0 +1,105 @@
+"""From draws to chains, diagnostics and predictions."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gsadist.calibration.problem import Problem
+from gsadist.calibration.sampler import Sampler, State
+from gsadist.errors import InputError
+
+MOST_RHAT, LEAST_ESS = 1.01, 400
+QUANTILES = (0.025, 0.5, 0.975)
+_PREDICTED_DRAWS, _CURVE_DRAWS, _CURVE_POINTS = 1000, 200, 100
+
+
+def as_chains(rounds: list[State]) -> State:
+    """(chain, draw, ...) from rounds of (chain, walker, draw, ...).
+
+    An ensemble's walkers follow one another within each half of the run, so that split R-hat still
+    compares early with late, and the ESS still sees each walker's autocorrelation.
+    """
+    chains = {}
+    for name in rounds[0]:
+        halves = np.array_split(np.concatenate([part[name] for part in rounds], axis=2), 2, axis=2)
+        chains[name] = np.concatenate([x.reshape(len(x), -1, *x.shape[3:]) for x in halves], axis=1)
+    return chains
+
+
+def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """ArviZ's rank-normalised split R-hat and bulk ESS of (chain, draw, quantity)."""
+    with warnings.catch_warnings(action="ignore"):
+        import arviz
+        import xarray as xr
+
+        dataset = xr.Dataset({"x": (("chain", "draw", "quantity"), draws)})
+        return arviz.rhat(dataset)["x"].values, arviz.ess(dataset, method="bulk")["x"].values
+
+
+def convergence(sampler: Sampler, chains: State) -> dict[str, Any]:
+    """The worst R-hat and ESS over population-level quantities, and which lags most."""
+    labels = {"parameter": sampler.problem.names, "compound": sampler.problem.compounds}
+    levels = {name: dims[0] for name, dims in sampler.quantities.items() if len(dims) == 1}
+    names = [f"{name} of {label}" for name, dim in levels.items() for label in labels[dim]]
+    rhat, ess = diagnose(np.concatenate([chains[name] for name in levels], axis=2))
+    # A quantity that never moved has neither.
+    rhat, ess = np.nan_to_num(rhat, nan=99, posinf=99), np.nan_to_num(ess)
+    return {
+        "converged": bool(rhat.max() <= MOST_RHAT and ess.min() >= LEAST_ESS),
+        "rhat": float(rhat.max()),
+        "ess": float(ess.min()),
+        "lagging": names[rhat.argmax() if rhat.max() > MOST_RHAT else ess.argmin()],
+    }
+
+
+def _quantiles(x: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):
+        return np.nanquantile(x, QUANTILES, axis=0)
+
+
+def _curves(problem: Problem, values: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+    start = getattr(problem.study.model, "start", 0.0)
+    if problem.times[-1] == start:
+        return {}, {}
+    times = np.union1d(np.linspace(start, problem.times[-1], _CURVE_POINTS), problem.times)
+    curves = _quantiles(problem.curves(values[:_CURVE_DRAWS], times))
+    coords = {"group": problem.groups, "compound": problem.compounds, "time": times}
+    return {"curve": (("quantile", *coords), curves)}, coords
+
+
+def prior_predictions(sampler: Sampler) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Variables and coordinates: quantiles of the predictions under the priors."""
+    problem = sampler.problem
+    values = sampler.from_prior(
+        np.random.default_rng(problem.study.analysis.seed), _PREDICTED_DRAWS
+    )
+    predicted = problem.predict(values)[0]
+    if np.isnan(predicted).all(axis=0).any():
+        raise InputError("Every solve failed under the priors. Try the model with `simulate`.")
+    curves, coords = _curves(problem, values)
+    variables = {"prediction": (("quantile", "observation"), np.exp(_quantiles(predicted)))}
+    return variables | curves, coords | {"quantile": QUANTILES}
+
+
+def posterior_predictions(problem: Problem, chains: State) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Quantiles of the predictions, and of new observations, which add the residual error."""
+    rng = np.random.default_rng(problem.study.analysis.seed)
+    picks = tuple(rng.integers(size, size=_PREDICTED_DRAWS) for size in chains["typical"].shape[:2])
+    values = (
+        chains["group_value"][picks]
+        if "group_value" in chains
+        else chains["typical"][picks][:, None]
+    )
+    variances, predicted = chains["residual_variance"][picks], problem.predict(values)[0]
+    noise = np.sqrt(variances[:, problem.compound]) * rng.standard_normal(predicted.shape)
+    curves, coords = _curves(problem, values)
+    variables = {
+        "prediction": (("quantile", "observation"), np.exp(_quantiles(predicted))),
+        "new_observation": (("quantile", "observation"), np.exp(_quantiles(predicted + noise))),
+        "log_likelihood": (
+            ("observation",),
+            problem.log_likelihood(predicted, variances).mean(axis=0),
+        ),
+    }
+    return variables | curves, coords | {"quantile": QUANTILES}

@@ -1,0 +1,1 @@
+"""Plots, the HTML report, and how results display in a notebook."""

@@ -1,0 +1,250 @@
+"""Runs a calibration into a store: check the priors, then sample in rounds until converged."""
+
+import json
+import logging
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gsadist.analysis.screening import NEGLIGIBLE
+from gsadist.calibration import summaries
+from gsadist.calibration.checkpoint import FitStore
+from gsadist.calibration.observations import Observations, read_observations
+from gsadist.calibration.pooled import Pooled
+from gsadist.calibration.population import Population
+from gsadist.calibration.problem import Problem
+from gsadist.calibration.sampler import Sampler, State
+from gsadist.errors import ConvergenceWarning, InputError
+from gsadist.execution import cluster, tasks
+from gsadist.execution.lease import Lease
+from gsadist.execution.location import Location, StorePath
+from gsadist.schema import located
+from gsadist.study import Study, StudySource, load_study
+from gsadist.workflow.budget import Budget
+from gsadist.workflow.fit import Fit
+from gsadist.workflow.progress import Progress
+from gsadist.workflow.results import Results
+
+log = logging.getLogger("gsadist")
+
+#: Below this share of observations inside the priors' 95 % band, the priors are in doubt.
+_COVERED = 0.8
+#: Convergence is checked each time the draws have grown by this factor.
+_GROWTH = 1.2
+
+
+@dataclass(frozen=True)
+class _Job:
+    packed: bytes
+    data: str
+    names: tuple[str, ...]
+
+    @lru_cache(maxsize=8)  # noqa: B019
+    def open(self) -> Sampler:
+        return _sampler(
+            tasks.unpack(self.packed), Observations(**json.loads(self.data)), self.names
+        )
+
+
+def _sampler(study: Study, data: Observations, names: Sequence[str]) -> Sampler:
+    kind = Population if study.calibration.level == "population" else Pooled
+    return kind(Problem(study, data, names))
+
+
+def _advance(job: _Job, item: tuple[int, int, State]) -> tuple[State, State]:
+    sampler, (team, number, state) = job.open(), item
+    rng = np.random.default_rng([sampler.problem.study.analysis.seed, team, number])
+    with np.errstate(all="ignore"):
+        return sampler.advance(state, rng, number)
+
+
+def _prior_predictions(job: _Job) -> Any:
+    return summaries.prior_predictions(job.open())
+
+
+def _posterior_predictions(job: _Job, chains: State) -> Any:
+    return summaries.posterior_predictions(job.open().problem, chains)
+
+
+def calibrate(
+    study: StudySource,
+    data: Any,
+    store: StorePath,
+    *,
+    parameters: Sequence[str] | None = None,
+    screened: Results | StorePath | None = None,
+    prior_only: bool = False,
+    seed: int | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    max_seconds: float | None = None,
+    progress: bool = True,
+    **calibration: Any,
+) -> Fit:
+    """Run or resume MCMC. Further keywords override the study's [calibration] table.
+
+    `data` is a DataFrame or a CSV or xlsx file. It calibrates `parameters`, or those that the
+    `screened` analysis did not find negligible, or else all. With `prior_only`, it stops after
+    checking that the priors' predictions cover the data.
+    """
+    study = load_study(study).with_analysis(seed=seed)
+    with located("calibration", "."):
+        options = study.calibration.replace(
+            **{k: x for k, x in calibration.items() if x is not None}
+        )
+    study, location = study.replace(calibration=options), Location(store)
+    observations = read_observations(data, study)
+    names = _chosen(study, observations, parameters, screened)
+    sampler = _sampler(study, observations, names)
+    if location.attributes():
+        FitStore(store).require_same(sampler.problem)
+    job = _Job(tasks.pack(study), json.dumps(asdict(observations)), tuple(names))
+    shortfall = None
+    with (
+        Budget(None, max_seconds) as budget,
+        cluster.connect(client, workers) as connected,
+        Lease(location) as lease,
+    ):
+        cluster.check_workers(connected, location.url)
+        prior = cluster.call(connected, _prior_predictions, job)
+        opened = (
+            FitStore(store) if location.attributes() else FitStore.create(location, sampler.problem)
+        )
+        _check_priors(opened, sampler.problem, prior)
+        if not prior_only:
+            run = _Sampling(opened, sampler, job, connected)
+            shortfall = run.sample(budget, lease, progress)
+    if shortfall:
+        warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
+    return Fit(store, shortfall)
+
+
+def _chosen(
+    study: Study, data: Observations, parameters: Sequence[str] | None, screened: Any
+) -> list[str]:
+    if screened is None:
+        everything = [
+            n for n in study.parameters | study.calibration.priors if n not in data.settings
+        ]
+        return list(parameters or study.calibration.parameters or everything)
+    if parameters:
+        raise InputError("Give either the parameters to calibrate or a screened store, not both.")
+    results = screened if isinstance(screened, Results) else Results(screened)
+    verdicts = results.screening().verdict
+    return [
+        n for n in results.study.parameters if verdicts[n] != NEGLIGIBLE and n not in data.settings
+    ]
+
+
+def _check_priors(store: FitStore, problem: Problem, prior: tuple[dict[str, Any], Any]) -> None:
+    store.require_same(problem)
+    low, median, high = prior[0]["prediction"][1]
+    if "prior_predictions" not in store.attributes["groups"]:
+        store.publish({"prior_predictions": prior})
+    elif not np.allclose(
+        store.location.read(store.location.array("prior_predictions/prediction"))[1],
+        median,
+        1e-3,
+        0,
+    ):
+        raise InputError(
+            f"The model no longer gives the predictions in {store.location}: code or data that it "
+            "uses have changed. Restore them, or choose another store."
+        )
+    value, censored = np.array(problem.data.value), np.array(problem.data.censored)
+    share = np.mean((low <= value) & (censored | (value <= high)))
+    message = f"The priors' 95 % band covers {share:.0%} of the {len(value)} observations."
+    if share < _COVERED:
+        log.warning("%s Check the units, the doses and the priors.", message)
+    else:
+        log.info("%s", message)
+
+
+class _Sampling:
+    def __init__(self, store: FitStore, sampler: Sampler, job: _Job, client: Any):
+        self.store, self.sampler, self.job, self.client = store, sampler, job, client
+        self.states, self.rounds = store.states(sampler.teams), store.draws()
+
+    def sample(self, budget: Budget, lease: Lease, show: bool) -> str | None:
+        """Returns why it stopped short, if it did."""
+        sampler, options, store = self.sampler, self.sampler.problem.options, self.store
+        last = -(-(options.draws or options.max_draws) // sampler.round_length)
+        checks = {last} if options.draws else {last, *(int(4 * _GROWTH**i) for i in range(99))}
+        state = None
+        for wanted in sorted(n for n in checks if min(len(self.rounds), last) <= n <= last):
+            total, length = sampler.warmup_rounds + wanted, sampler.round_length
+            with Progress(
+                "Sampling", total * length, store.attributes["rounds"] * length, show, "draws"
+            ) as progress:
+                while store.attributes["rounds"] < total and not budget.is_over():
+                    lease.check()
+                    self._round()
+                    progress.advance(length)
+                    lease.progress = progress.state
+            budget.raise_if_terminated()
+            if not self.rounds:
+                return "The budget ended during warm-up. Run the same command again to go on."
+            chains = summaries.as_chains(self.rounds[:wanted])
+            state = summaries.convergence(sampler, chains)
+            log.info("R-hat is at most %.3f and bulk ESS at least %.0f.", state["rhat"], state["ess"],
+                     extra={"fields": {"event": "convergence"} | state})  # fmt: skip
+            if state["converged"] or budget.is_over():
+                break
+        assert state is not None
+        self._publish(chains, state)
+        if state["converged"] or (options.draws and len(self.rounds) >= last):
+            return None
+        remedy = "Raise `max_draws`" if len(self.rounds) >= last else "Run it again"
+        return (
+            f"Not converged: R-hat is up to {state['rhat']:.3f} and bulk ESS down to "
+            f"{state['ess']:.0f}; {state['lagging']} lags most. {remedy} to go on."
+        )
+
+    def _round(self) -> None:
+        number, started = self.store.attributes["rounds"], time.monotonic()
+        items = [(team, number, state) for team, state in enumerate(self.states)]
+        done = {
+            item[0]: result
+            for item, result in cluster.stream(self.client, _advance, self.job, items)
+        }
+        self.states, parts = (
+            list(x) for x in zip(*(done[team] for team in sorted(done)), strict=True)
+        )
+        draws = None
+        if number >= self.sampler.warmup_rounds:
+            draws = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            self.rounds.append(draws)
+        self.store.save(self.states, draws, time.monotonic() - started)
+
+    def _publish(self, chains: State, state: dict[str, Any]) -> None:
+        problem, (count, length) = self.sampler.problem, chains["log_likelihood"].shape
+        attributes = self.store.attributes
+        if attributes.get("draws") == length and "posterior" in attributes["groups"]:
+            return
+        axes = {"chain": np.arange(count), "draw": np.arange(length)}
+        labels = {
+            "parameter": problem.names,
+            "compound": problem.compounds,
+            "group": problem.groups,
+        }
+        quantities = self.sampler.quantities
+        used = {dim: labels[dim] for dims in quantities.values() for dim in dims}
+        thinned = {name: x[:, :: max(1, length // 1000)] for name, x in chains.items()}
+        groups = {
+            "posterior": (
+                {name: ((*axes, *dims), chains[name]) for name, dims in quantities.items()},
+                axes | used,
+            ),
+            "sample_stats": (
+                {"total_log_likelihood": (tuple(axes), chains["log_likelihood"])},
+                axes,
+            ),
+            "predictions": cluster.call(self.client, _posterior_predictions, self.job, thinned),
+        }
+        failed = int(sum(state["failed"].item() for state in self.states))
+        self.store.publish(groups, convergence=state, draws=length, failed_solves=failed)
