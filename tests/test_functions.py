@@ -18,6 +18,7 @@ PRIORS = {"a": UNIT, "b": UNIT}
     "model",
     [
         lambda a, b, weight=2: a + weight * b,
+        lambda a, b, n=2: a + sum(b for _ in range(n)),
         lambda x: x[0] + 2 * x["b"],
         lambda **p: {"only": p["a"] + 2 * p["b"]},
         {"python": lambda a, b, weight: a + weight * b, "vectorized": True, "set": {"weight": 2}},
@@ -83,6 +84,25 @@ def test_a_wrong_shape_is_named(run):
         run(study)
 
 
+def unpacks_rows(x):
+    a, b = x
+    return a + 2 * b
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"python": unpacks_rows, "vectorized": True}, "too many values to unpack"),
+        (lambda a, b: a + 0.1 * np.random.normal(), "different results for the same"),
+        ({"python": lambda a, b: time.sleep(60), "timeout": 0.2}, "did not return in time"),
+        (lambda a, b: a.nope, r"AttributeError.*test_functions.py, line"),
+    ],
+)
+def test_a_function_that_cannot_be_analysed_is_refused(run, model, message):
+    with pytest.raises(gs.InputError, match=message):
+        run(gs.Study(model=model, parameters=PRIORS))
+
+
 def test_an_edited_function_or_helper_is_another_study(run, tmp_path):
     source = "WEIGHT = 2\nopen(__file__ + '.ran', 'w').close()\ndef f(a, b):\n    return a + WEIGHT * b\n"
     (tmp_path / "study.toml").write_text('model.python = "mine.py:f"\nparameters = "priors.csv"\n')
@@ -143,6 +163,7 @@ def test_dropped_outside_runs_are_missing_until_declared_failed(tmp_path):
     before = fingerprint(store)
     for table, message in [
         (returned.assign(drug=0), "already stored with other values"),
+        (returned.assign(a=7), "came back with a = 7"),
         (returned.assign(run=returned.run + 5), "there is no run"),
         (returned[returned.time < 2], "lacks drug at t = 2"),
     ]:

@@ -25,6 +25,8 @@ from gsadist.study.outputs import Section, Transform
 
 #: Tasks for each slab, at most, and the numbers that one term holds at a time.
 _TASKS, _PIECE = 64, 100_000
+#: Beyond this multiple of the pilot's range, an output's squares overflow.
+_VASTEST = 1e140
 
 
 @dataclass(frozen=True)
@@ -243,6 +245,13 @@ def _estimate(
         sd = np.sqrt(np.maximum(square - mean**2, 0)) * scale
         reach = (sums.extremes["above"] + sums.extremes["below"]) * scale
         defined = accuracy.is_real(reach, sd, columns)
+        if (vast := (reach < np.inf) & (reach > _VASTEST * scale)).any():
+            where = np.arange(accuracy.centre.size).reshape(accuracy.centre.shape)[..., columns]
+            raise InputError(
+                f"A few runs make {context.view.layout.describe(where.ravel()[vast][0])} vastly "
+                f"larger than the rest, up to {reach[vast][0]:.1e}. Narrow the priors, correct "
+                'the model, or use transform = "log".'
+            )
         arrays = {}
         for name, index in method.summarise(terms, counts).items():
             base = name.removesuffix("_low").removesuffix("_high")
@@ -271,7 +280,7 @@ def _assemble(reading: Reading, slabs: list[tuple[Arrays, _Sums]]) -> Indices:
             f"{indices.dropped:,} of {reading.count:,} {context.method.axis}s ({share:.1%}) have a "
             f"failed run, too many to leave out. {failures.describe(statuses, messages, suspects)} "
             "The runs are kept. Narrow the priors or correct the model; or accept indices of the "
-            "remaining samples with --accept-failures (accept_failures in Python and [analysis])."
+            "remaining samples with `gsadist screen --accept-failures`, or accept_failures = true."
         )
     if context.view.is_log:
         stored = context.view.stored.shape

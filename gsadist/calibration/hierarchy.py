@@ -63,8 +63,10 @@ class Hierarchy:
     def log_variance_prior(self, log_variance: np.ndarray) -> np.ndarray:
         return -self.shape * log_variance - self.scale * np.exp(-log_variance)
 
-    def log_typical_prior(self, scores: np.ndarray) -> np.ndarray:
-        return -((scores @ self.precision) * scores).sum(axis=1) / 2
+    def log_prior(self, scores: np.ndarray, log_variance: np.ndarray) -> np.ndarray:
+        return (self.log_variance_prior(log_variance) - (scores @ self.precision) * scores / 2).sum(
+            1
+        )
 
     def draw(self, rng: np.random.Generator, count: int, groups: int) -> list[np.ndarray]:
         """Typical scores, log variances and group scores from the prior."""

@@ -67,28 +67,47 @@ class Team:
         """All typical values, with every group keeping its quantile."""
         cholesky = self.hierarchy.cholesky
         white = self.typical @ self.hierarchy.precision @ cholesky
-        return self._carry(self._informed(white, axes, steps) @ cholesky.T, self.log_variance, 0)
+        typical = self._informed(white, axes, steps) @ cholesky.T
+        spread = self.hierarchy.spread(typical, self.log_variance)
+        return self._carry(typical, self.log_variance, spread, self.groups, 0)
 
-    def shift(self, change: np.ndarray) -> np.ndarray:
-        """Typical scores and log variances by a symmetric `change`, groups keeping their quantiles."""
+    def shift(self, change: np.ndarray, lead: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        """Typical scores and log variances by a symmetric `change`, groups keeping their quantiles.
+
+        Where `ridge` is not 0, a group's value instead moves by that multiple of its move in the
+        parameter `lead`, as Vmax must follow Km. That shear preserves volume.
+        """
         hierarchy, k = self.hierarchy, self.typical.shape[1]
         typical, log_variance = self.typical + change[:, :k], self.log_variance + change[:, k:]
-        new, old = (
-            hierarchy.log_typical_prior(a) + hierarchy.log_variance_prior(b).sum(axis=1)
-            for a, b in ((typical, log_variance), (self.typical, self.log_variance))
-        )
-        return self._carry(typical, log_variance, new - old)
+        prior = hierarchy.log_prior(typical, log_variance)
+        prior -= hierarchy.log_prior(self.typical, self.log_variance)
+        spread, groups = hierarchy.spread(typical, log_variance), self.groups
+        if (sheared := ridge != 0).any():
+            moved = hierarchy.group_values(spread, groups) - self.values
+            values = self.values + ridge[:, None] * moved[np.arange(len(lead)), :, lead][..., None]
+            gain = hierarchy.log_density(spread, values) - hierarchy.log_density(
+                self.spread, self.values
+            )
+            gain[((values <= hierarchy.low) | (values >= hierarchy.high)).any(axis=1)] = -np.inf
+            prior += np.where(sheared, gain, 0).sum(axis=1)
+            groups = np.where(sheared[:, None], hierarchy.group_scores(spread, values), groups)
+        return self._carry(typical, log_variance, spread, groups, prior)
 
     def _carry(
-        self, typical: np.ndarray, log_variance: np.ndarray, prior: np.ndarray | int
+        self,
+        typical: np.ndarray,
+        log_variance: np.ndarray,
+        spread: np.ndarray,
+        groups: np.ndarray,
+        prior: np.ndarray | int,
     ) -> np.ndarray:
-        spread = self.hierarchy.spread(typical, log_variance)
-        values, predicted, fit = self._try(spread, self.groups)
+        values, predicted, fit = self._try(spread, groups)
         taken = self._accepts(self.heat * (fit - self.fit).sum(axis=1) + prior)
         if taken.any():
             self.typical[taken], self.log_variance[taken] = typical[taken], log_variance[taken]
             self.values[taken], self.predicted[taken] = values[taken], predicted[taken]
             self.fit[taken], self.spread[:, taken] = fit[taken], spread[:, taken]
+            self.groups[taken] = groups[taken]
         return taken
 
     def update_population(self, slopes: np.ndarray) -> None:

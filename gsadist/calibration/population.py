@@ -52,6 +52,7 @@ class Population(Sampler):
             # For each population coordinate: how often to shift it, and by what vector.
             "weights": np.full(2 * k, 1 / (2 * k)),
             "directions": np.eye(2 * k),
+            "ridges": np.zeros((2 * k, k)),
             "slopes": np.ones(k),
             "history": np.empty((0, self.team_size, 2 * k)),
         }
@@ -93,10 +94,12 @@ class Population(Sampler):
         # A coordinate moves alone, or takes along those that warm-up found to move with it.
         picks = np.searchsorted(np.cumsum(state["weights"][:-1]), rng.random(size))
         alone = np.arange(2 * self.k) == picks[..., None]
-        directions = state["directions"][picks] * (alone | (rng.random((*size, 1)) < 0.5))
-        lengths = 2 * rng.standard_normal(size) * np.exp(-1.5 * rng.random(size))
-        for change in directions * lengths[..., None]:
-            team.shift(change)
+        style = rng.random((*size, 1))
+        directions = state["directions"][picks] * (alone | (style < 0.75))
+        ridges = state["ridges"][picks] * (style < 0.5)
+        lengths = 2 * rng.standard_normal(size) * np.exp(-1.2 * rng.random(size))
+        for move in zip(directions * lengths[..., None], picks % self.k, ridges, strict=True):
+            team.shift(*move)
         team.update_residuals()
         return np.append(np.mean(taken, axis=(0, 1)), carried.mean())
 
@@ -132,5 +135,7 @@ class Population(Sampler):
         slowness = 2 * sd**2 / (np.square(history[2:] - history[:-2]).mean(axis=(0, 1)) + 1e-12)
         wanted = state["weights"] ** 0.5 * np.maximum(np.minimum(slowness, 50) - 0.9, 0.1)
         state["weights"] = 0.85 * wanted / wanted.sum() + 0.15 / len(sd)
-        scores = flat[:, : self.k]
-        state["slopes"] = self.hierarchy.typical(scores).std(axis=0) / sd[: self.k]
+        k, logs = self.k, self.hierarchy.typical(flat[:, : self.k])
+        state["slopes"] = logs.std(axis=0) / sd[:k]
+        regression = np.atleast_2d(np.cov(logs.T)) / (logs.var(axis=0)[:, None] + 1e-12)
+        state["ridges"][:k] = regression * (state["directions"][:k, :k] != 0) * (1 - np.eye(k))

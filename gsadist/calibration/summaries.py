@@ -82,16 +82,26 @@ def prior_predictions(sampler: Sampler) -> tuple[dict[str, Any], dict[str, Any]]
     return variables | curves, coords | {"quantile": QUANTILES}
 
 
-def posterior_predictions(problem: Problem, chains: State) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Quantiles of the predictions, and of new observations, which add the residual error."""
-    rng = np.random.default_rng(problem.study.analysis.seed)
+def some_draws(chains: State, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Values (draw, group or 1, parameter) and residual variances, at random from the posterior."""
+    rng = np.random.default_rng(seed)
     picks = tuple(rng.integers(size, size=_PREDICTED_DRAWS) for size in chains["typical"].shape[:2])
     values = (
         chains["group_value"][picks]
         if "group_value" in chains
         else chains["typical"][picks][:, None]
     )
-    variances, predicted = chains["residual_variance"][picks], problem.predict(values)[0]
+    return values, chains["residual_variance"][picks]
+
+
+def posterior_predictions(
+    problem: Problem, values: np.ndarray, variances: np.ndarray
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Quantiles of the predictions, and of new observations, which add the residual error."""
+    rng, predicted = (
+        np.random.default_rng([problem.study.analysis.seed, 1]),
+        problem.predict(values)[0],
+    )
     noise = np.sqrt(variances[:, problem.compound]) * rng.standard_normal(predicted.shape)
     curves, coords = _curves(problem, values)
     variables = {

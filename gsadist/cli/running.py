@@ -1,5 +1,6 @@
 """The commands that start from a study, or that solve."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -45,7 +46,8 @@ def run(study: str, store: str, **options: Any) -> None:
 @click.option("--atol", type=float)
 def simulate(study: str, table: str | None, **options: Any) -> None:
     """Simulate given parameter values, and print the outputs as CSV."""
-    values = gs.simulate(study, table, **options)
+    with contextlib.redirect_stdout(sys.stderr):  # A model's function may print.
+        values = gs.simulate(study, table, **options)
     last = "metric" if "metric" in values.dims else "time"
     frame = values.to_series().reset_index()
     columns = ["sample", "compound", last, "value", *["scenario"] * ("scenario" in values.dims)]

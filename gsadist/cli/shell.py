@@ -121,7 +121,13 @@ def write_frame(frame: Any, out: str | None = None) -> None:
 def print_frame(frame: Any, number: str = "{:.3f}") -> None:
     """Aligned for reading, without columns that are empty throughout."""
     cells = frame.map(
-        lambda x: "" if x != x else number.format(x) if isinstance(x, float) else str(x)
+        lambda x: (
+            ""
+            if x != x
+            else (number if abs(x) < 1e6 else "{:.3g}").format(x)
+            if isinstance(x, float)
+            else str(x)
+        )
     )
     if "time" in cells:
         cells["time"] = ["" if t != t else f"{t:g}" for t in frame["time"]]

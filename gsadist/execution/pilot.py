@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gsadist.errors import InputError
+from gsadist.errors import InputError, listing
 from gsadist.execution.simulator import Simulator, Tolerances, simulator
 from gsadist.execution.view import View
 from gsadist.methods.sequence import uniforms
-from gsadist.models.batch import describe_failure
+from gsadist.models.batch import Batch, describe_failure
 from gsadist.models.function import FunctionModel
+from gsadist.models.ode import is_generated
 from gsadist.study import Study
 
 #: Root-mean-square solver error as a share of an output's standard deviation: what a run aims
@@ -133,11 +134,7 @@ def run_pilot(study: Study) -> Pilot:
     started = time.perf_counter()
     batch = model(rows, first)
     seconds = (time.perf_counter() - started) / count
-    if batch.failed.all():
-        reason = describe_failure(int(batch.status[0]), batch.messages)
-        raise InputError(
-            f"All {count} trial runs failed: {reason}. Check the model and its priors."
-        )
+    _refuse_hopeless(study, model, rows, batch)
     if model.integrates:
         good = ~batch.failed
         pilot = _tighten(model, view, nominal, rows[good], nudged[good], first)
@@ -155,6 +152,33 @@ def run_pilot(study: Study) -> Pilot:
         model(rows, pilot.tolerances or first, retry=False)
         pilot.seconds_per_run = (time.perf_counter() - started) / len(rows)
     return pilot
+
+
+def _refuse_hopeless(study: Study, model: Simulator, rows: np.ndarray, batch: Batch) -> None:
+    zeros = [
+        n
+        for n, x in study.nominal.items()
+        if x == 0 and n not in study.parameters and not is_generated(n)
+    ]
+    hint = f" These are fixed at 0: {listing(zeros, 12)}." if zeros else ""
+    if batch.failed.all():
+        reason = describe_failure(int(batch.status[0]), batch.messages)
+        raise InputError(
+            f"All {len(rows)} trial runs failed: {reason}. Check the model and its priors.{hint}"
+        )
+    if model.integrates and not batch.values.any():
+        raise InputError(
+            f"Every output is 0 in all {len(rows)} trial runs. Is a dose missing?{hint}"
+        )
+    if isinstance(study.model, FunctionModel):
+        good = np.flatnonzero(~batch.failed)[:4]
+        again, before = model(rows[good], Tolerances(0, 0, {})).values, batch.values[good]
+        if (abs(again - before) > 1e-9 * abs(before).max()).any():
+            raise InputError(
+                f"{study.model.name} gives different results for the same parameters. Fix its "
+                "random seed, make its random numbers parameters, or, if it is vectorized, keep "
+                "its runs from affecting each other."
+            )
 
 
 def _tighten(

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from gsadist.errors import InputError
@@ -160,13 +159,7 @@ class _Function(Simulator):
 
     @cached_property
     def payloads(self) -> list[bytes]:
-        try:
-            return [cloudpickle.dumps(caller) for caller in self.callers]
-        except Exception as error:
-            raise InputError(
-                f"The model's function cannot be sent to other processes ({error}). Create open "
-                "files, locks and connections inside it."
-            ) from None
+        return [isolation.pack(caller) for caller in self.callers]
 
     def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, retry: bool) -> Batch:
         if list(self.varied) != self.names:

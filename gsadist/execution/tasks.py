@@ -12,6 +12,7 @@ from gsadist.execution.simulator import Simulator, Tolerances, simulator
 from gsadist.execution.store import Handle, Store
 from gsadist.execution.survey import first_pending
 from gsadist.methods.base import Arrays, Tile
+from gsadist.models import isolation
 from gsadist.models.batch import FAILED, Status
 from gsadist.models.function import FunctionModel
 from gsadist.study import Study
@@ -38,13 +39,7 @@ class Tally:
 def pack(study: Study) -> bytes:
     """A study for workers: its equations, never machine code, or its pickled function."""
     function = study.model.function if isinstance(study.model, FunctionModel) else None
-    try:
-        return cloudpickle.dumps((__version__, study.record(), function))
-    except Exception as error:
-        raise InputError(
-            f"The model's function cannot be sent to other processes ({error}). Create open "
-            "files, locks and connections inside it."
-        ) from None
+    return isolation.pack((__version__, study.record(), function))
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,7 @@
 """Calls a user's function on parameter rows, turning whatever goes wrong into failed runs."""
 
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +23,21 @@ class Row(np.ndarray):
 
     names: dict[str, int]
     fixed: dict[str, float]
+    as_columns: bool
+
+    def keys(self) -> list[str]:
+        return [*self.names, *self.fixed]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.names or name in self.fixed else default
 
     def __getitem__(self, key: Any) -> Any:
         plain = self.view(np.ndarray)
         if not isinstance(key, str):
             return plain[key]
-        return self.fixed[key] if key in self.fixed else plain.T[self.names[key]]
+        if key in self.fixed:
+            return self.fixed[key]
+        return plain[:, self.names[key], None] if self.as_columns else plain.T[self.names[key]]
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(np.ndarray)
@@ -67,17 +77,31 @@ class Caller:
             )
         row = x.copy().view(Row)
         row.names, row.fixed = {name: i for i, name in enumerate(self.names)}, self.fixed
+        row.as_columns = self.vectorized and bool(self.time_argument)
         code = getattr(self.function, "__code__", None)
         if keys and code and code.co_varnames[0] == self.time_argument:
             return self.function(*keys.values(), row)
         return self.function(row, **keys)
 
-    def discover(self, row: np.ndarray) -> list[str]:
-        """The names of the outputs, from a call at one row."""
-        result = self.call(np.array([row] * 2) if self.vectorized else row)
-        if hasattr(result, "keys"):
-            return [str(key) for key in result.keys()]  # noqa: SIM118
+    def discover(self, row: np.ndarray) -> list[str] | str:
+        """The names of the outputs, from a call at one row, or what went wrong and where."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._names(row)
+        except ShapeError as error:
+            return str(error)
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = next((frame for frame in frames if frame.filename != __file__), frames[-1])
+            return f"{type(error).__name__}: {error} ({own.filename}, line {own.lineno})"
+
+    def _names(self, row: np.ndarray) -> list[str]:
+        result = self.call(np.array([row] * (len(row) + 1)) if self.vectorized else row)
+        if _is_named(result):
+            return [str(key) for key in result.keys() if key not in TIME_ARGUMENTS]  # noqa: SIM118
         shape = np.shape(result)[self.vectorized :]
+        if self.times and len(shape) == 2 and shape[0] == len(self.times) != shape[1]:
+            raise ShapeError(f"its result is (time, compound), {shape}; return the transpose")
         count = shape[0] if len(shape) > bool(self.times) else 1
         return [f"{UNNAMED}{i + 1}" for i in range(count)] if count > 1 else [UNNAMED]
 
@@ -99,7 +123,13 @@ class Caller:
     def _attempt(self, rows: np.ndarray, batch: Batch, where: int | slice) -> bool:
         status, x = Status.OK, rows[where]
         try:
-            self._arrange(self.call(x), batch.values[where])
+            if self.vectorized and not self.by_name and len(x) == x.shape[1]:
+                # On a square array, a function that mistakes rows for columns would not fail.
+                padded = np.empty((len(x) + 1, *self.shape))
+                self._arrange(self.call(np.concatenate([x, x[:1]])), padded)
+                batch.values[where] = padded[:-1]
+            else:
+                self._arrange(self.call(x), batch.values[where])
         except (Exception, SystemExit) as error:
             status = Status.WRONG_SHAPE if isinstance(error, ShapeError) else Status.EXCEPTION
             if status == Status.EXCEPTION and self.vectorized and len(x) > 1:
@@ -112,13 +142,18 @@ class Caller:
     def _arrange(self, result: Any, into: np.ndarray) -> None:
         if isinstance(result, float) and into.size == 1:
             into[...] = result
-        elif isinstance(result, Mapping) or hasattr(result, "keys"):
+        elif _is_named(result):
             for i, name in enumerate(self.compounds):
                 if name not in result:
                     raise ShapeError(f"it has no output {name!r}")
                 into[..., i, :] = _shaped(result[name], into[..., i, :].shape)
         else:
             into[...] = _shaped(result, into.shape)
+
+
+def _is_named(result: Any) -> bool:
+    """A dict or a DataFrame, but not a Series indexed by time."""
+    return hasattr(result, "keys") and isinstance(next(iter(result.keys()), None), str)
 
 
 def _shaped(result: Any, shape: tuple[int, ...]) -> np.ndarray:

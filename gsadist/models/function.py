@@ -13,9 +13,11 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
-from gsadist.errors import InputError, suggest
+from gsadist.errors import GsadistError, InputError, suggest
+from gsadist.models import isolation
 from gsadist.models.calling import TIME_ARGUMENTS, Caller
 from gsadist.schema import Record
 
@@ -41,7 +43,7 @@ class FunctionModel(Record):
     takes_any: bool = False
     time_argument: str | None = None
     #: Defaults from the signature, and values fixed by `set`.
-    parameters: dict[str, float] = {}
+    parameters: dict[str, int | float] = {}
     required: tuple[str, ...] = ()
     vectorized: bool = False
     timeout: float = Field(600, gt=0)
@@ -78,6 +80,21 @@ class FunctionModel(Record):
             self.function, tuple(names), fixed, tuple(compounds), tuple(times),
             self.time_argument, self.arguments is not None, self.vectorized,
         )  # fmt: skip
+
+    def compounds(
+        self, names: Sequence[str], rows: Sequence[Any], times: Sequence[float]
+    ) -> list[str]:
+        """The names of its outputs, from the first of `rows` at which it works."""
+        caller, errors = self.caller(names, (), times), []
+        for row in np.array(rows, float):
+            try:
+                found = isolation.discover(isolation.pack(caller), row, self.timeout)
+            except GsadistError:  # `simulate` can still call what cannot leave this process.
+                found = caller.discover(row)
+            if isinstance(found, list):
+                return found
+            errors.append(found)
+        raise InputError(f"{self.name} fails at its nominal values: {errors[0]}.")
 
 
 def wrap(function: Callable[..., Any], varied: Sequence[str], **options: Any) -> FunctionModel:

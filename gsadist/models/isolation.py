@@ -17,14 +17,27 @@ from typing import IO, Any
 
 import numpy as np
 
-from gsadist.errors import GsadistError
-from gsadist.models.batch import Batch, Status
+from gsadist.errors import GsadistError, InputError
+from gsadist.models.batch import REASONS, Batch, Status
 
 _START_SECONDS = 300
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 #: A process with nothing to do for this long exits.
 _IDLE_SECONDS = 20
 _idle: queue.LifoQueue["_Process"] = queue.LifoQueue()
+
+
+def pack(anything: Any) -> bytes:
+    """Pickle a user's function, or what holds one."""
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(anything)
+    except Exception as error:
+        raise InputError(
+            f"The model's function cannot be sent to other processes ({error}). Create open "
+            "files, locks and connections inside it."
+        ) from None
 
 
 def _views(path: str, count: int, width: int, shape: tuple[int, int]) -> tuple[np.ndarray, Batch]:
@@ -39,7 +52,7 @@ def _views(path: str, count: int, width: int, shape: tuple[int, int]) -> tuple[n
 class _Process:
     def __init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=_ONE_THREAD | os.environ,
@@ -68,8 +81,8 @@ class _Process:
                 raise GsadistError(f"A worker could not load the model's function: {reply}")
             self.payload = payload
 
-    def wait(self, status: np.ndarray, timeout: float) -> dict[int, str] | Status:
-        """The messages of a finished batch, or why it stopped."""
+    def wait(self, status: np.ndarray, timeout: float) -> Any:
+        """The reply, or the Status that says why there is none."""
         done, since = -1, time.monotonic()
         while True:
             try:
@@ -146,6 +159,20 @@ def call(
         return Batch(shared.values.copy(), shared.status.copy(), shared.messages).settle()
 
 
+def discover(payload: bytes, row: np.ndarray, timeout: float) -> list[str] | str:
+    """The names of a pickled `Caller`'s outputs, or why it gave none."""
+    child = _borrow()
+    child.load(payload)
+    child.send("discover", row)
+    outcome = child.wait(np.zeros(1), timeout)
+    if isinstance(outcome, Status):
+        child.kill()
+        return REASONS[outcome]
+    child.used = time.monotonic()
+    _idle.put(child)
+    return outcome
+
+
 def _serve() -> None:
     # The function may print or read, so the pipes move out of its way.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -169,6 +196,8 @@ def _serve() -> None:
                     caller = pickle.loads(message[1])
                 except Exception as error:
                     reply = f"{type(error).__name__}: {error}"
+            elif message[0] == "discover":
+                reply = caller.discover(message[1])
             else:
                 (rows, batch), span = _views(*message[1]), slice(*message[2:])
                 part = Batch(batch.values[span], batch.status[span])
@@ -178,7 +207,3 @@ def _serve() -> None:
             pickle.dump(reply, replies)
             replies.flush()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()

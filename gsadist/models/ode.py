@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Self
@@ -17,6 +18,11 @@ MAX_STATES = 5000
 
 #: Time, and the instant just after it, which decides what holds exactly at a switch.
 TIME, AFTER = "t", "t_after"
+
+
+def is_generated(name: str) -> bool:
+    """Whether a file's reader made this name up, as it does x__1 for a later value of x."""
+    return bool(re.search(r"__\d+$", name))
 
 
 def _readable(text: str) -> str:

@@ -183,16 +183,10 @@ class Study(Record):
         names = list(self.parameters)
         model = self.variants[0][0]
         assert isinstance(model, FunctionModel)
-        caller = model.caller(names, (), self.outputs.times)
         draws = [[p.quantile(u) for p in self.parameters.values()] for u in (0.3, 0.7)]
-        errors = []
-        for row in ([self.nominal[name] for name in names], *draws):
-            try:
-                with np.errstate(all="ignore"):
-                    return caller.discover(np.array(row, float))
-            except Exception as error:
-                errors.append(f"{type(error).__name__}: {error}")
-        raise InputError(f"{self.model.name} fails at its nominal values: {errors[0]}")
+        return model.compounds(
+            names, [[self.nominal[n] for n in names], *draws], self.outputs.times
+        )
 
     def check_varied(self, names: Iterable[str]) -> None:
         """Refuse names that cannot take values from outside, or that look misspelt."""
@@ -216,9 +210,9 @@ class Study(Record):
                 raise InputError(f"{name!r} cannot be a parameter's name. Rename it.")
             unused = name not in model.parameters and name not in self._mentioned
             if unused and (fixed or name not in self.parameters):
+                known = [*model.parameters, *(other for other in self.parameters if other != name)]
                 raise InputError(
-                    f"The model has no parameter {name!r}. "
-                    f"{suggest(name, model.parameters | self.parameters if not fixed else model.parameters)}"
+                    f"The model has no parameter {name!r}. {suggest(name, dict.fromkeys(known))}"
                 )
 
     @cached_property

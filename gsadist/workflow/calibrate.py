@@ -67,8 +67,8 @@ def _prior_predictions(job: _Job) -> Any:
     return summaries.prior_predictions(job.open())
 
 
-def _posterior_predictions(job: _Job, chains: State) -> Any:
-    return summaries.posterior_predictions(job.open().problem, chains)
+def _posterior_predictions(job: _Job, values: np.ndarray, variances: np.ndarray) -> Any:
+    return summaries.posterior_predictions(job.open().problem, values, variances)
 
 
 def calibrate(
@@ -234,7 +234,7 @@ class _Sampling:
         }
         quantities = self.sampler.quantities
         used = {dim: labels[dim] for dims in quantities.values() for dim in dims}
-        thinned = {name: x[:, :: max(1, length // 1000)] for name, x in chains.items()}
+        some = summaries.some_draws(chains, problem.study.analysis.seed)
         groups = {
             "posterior": (
                 {name: ((*axes, *dims), chains[name]) for name, dims in quantities.items()},
@@ -244,7 +244,7 @@ class _Sampling:
                 {"total_log_likelihood": (tuple(axes), chains["log_likelihood"])},
                 axes,
             ),
-            "predictions": cluster.call(self.client, _posterior_predictions, self.job, thinned),
+            "predictions": cluster.call(self.client, _posterior_predictions, self.job, *some),
         }
         failed = int(sum(state["failed"].item() for state in self.states))
         self.store.publish(groups, convergence=state, draws=length, failed_solves=failed)

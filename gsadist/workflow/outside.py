@@ -27,6 +27,8 @@ from gsadist.workflow.returned import RUN, Returned, read_returned
 log = logging.getLogger("gsadist")
 
 _PILOT_RUNS = 256
+#: How far a simulator may round the parameter values that it echoes.
+_ECHO = 0.01
 
 
 def run_ids(store: Store, tile: Tile) -> Arrays:
@@ -63,6 +65,7 @@ def design_parts(study: StudySource, store: StorePath, **analysis: Any) -> Itera
         opened = Store(store)
         opened.adopt(study)
         opened.plan(count)
+        count = count if analysis.get("samples") else opened.attributes["planned"]
     for tile in opened.tiles(count):
         ids, status = run_ids(opened, tile), opened.status(tile)
         rows = opened.method.rows(tile)
@@ -122,9 +125,20 @@ def _merge(
     if not finish and not any((place >= 0).any() for place in places.values()):
         return None
     status = store.status(tile)
-    values, changed = store.read_all(tile, status), False
+    values, rows, changed = store.read_all(tile, status), store.method.rows(tile), False
     for name, place in places.items():
         here, before = place >= 0, status[name].copy()
+        echoed, designed = returned.inputs[place[here]], rows[name][here]
+        if (
+            wrong := abs(echoed - designed)
+            > _ECHO * abs(rows[name]).mean(axis=tuple(range(place.ndim))) + _ECHO * abs(designed)
+        ).any():
+            run, i = divmod(int(wrong.argmax()), wrong.shape[1])
+            raise InputError(
+                f"Run {ids[name][here][run]} came back with {list(store.study.parameters)[i]} = "
+                f"{echoed[run, i]:.6g}, but the design has {designed[run, i]:.6g}. Are these the "
+                "results of another design, or are the ids shifted?"
+            )
         new, old = returned.values[place[here]], values[name][here]
         good, known = np.isfinite(new).all(axis=(1, 2, 3)), before[here] == Status.OK
         clash = known & good & ~np.isclose(new, old, rtol=1e-5, atol=0).all(axis=(1, 2, 3))

@@ -67,7 +67,9 @@ class Results:
         least = 1 if self.store.method.split else 2
         if not least <= count <= (self._count or 0) and not least <= count <= self.available:
             advice = (
-                "Resume its run first" if samples is None else f"Ask for {least} up to that many"
+                "Run or ingest more first"
+                if samples is None
+                else f"Ask for {least} up to that many"
             )
             raise InputError(
                 f"{self.store.location} has {self.available:,} complete {axis}s, so indices "

@@ -20,6 +20,8 @@ class Returned(NamedTuple):
 
     ids: np.ndarray
     values: np.ndarray
+    #: Parameter values that came back with them, as (run, parameter), or NaN.
+    inputs: np.ndarray
 
     def find(self, ids: np.ndarray) -> np.ndarray:
         """Each id's position, or -1."""
@@ -31,7 +33,10 @@ class Returned(NamedTuple):
 
 def read_returned(store: Store, sources: Sequence[Any]) -> Returned:
     layout = store.layout
-    cells = [np.empty((3, 0)), *(part for source in sources for part in _cells(store, source))]
+    names = list(store.study.parameters)
+    known = [RUN, "time", "compound", "value", *layout.compounds, *names]
+    tables = [Table(x, known, lambda found: RUN in found, f"the column {RUN}") for x in sources]
+    cells = [np.empty((3, 0)), *(part for table in tables for part in _cells(store, table))]
     runs, outputs, numbers = np.concatenate(cells, axis=1)
     ids, position = np.unique(runs.astype(np.int64), return_inverse=True)
     flat = position * layout.size + outputs.astype(np.int64)
@@ -50,14 +55,21 @@ def read_returned(store: Store, sources: Sequence[Any]) -> Returned:
             f"Run {ids[run]} lacks {layout.describe(output)}. Ingest all of a run's outputs "
             "together, or give it an empty value if it failed."
         )
-    return Returned(ids, values.reshape(len(ids), *layout.shape))
+    returned = Returned(
+        ids, values.reshape(len(ids), *layout.shape), np.full((len(ids), len(names)), np.nan)
+    )
+    for table in tables:
+        places = returned.find(table.numbers(RUN))
+        for name in set(names) & set(table.columns) - set(layout.compounds):
+            returned.inputs[places[places >= 0], names.index(name)] = table.numbers(name)[
+                places >= 0
+            ]
+    return returned
 
 
-def _cells(store: Store, source: Any) -> list[np.ndarray]:
+def _cells(store: Store, table: Table) -> list[np.ndarray]:
     """Arrays of three rows: run id, flat output, value."""
-    layout, names = store.layout, list(store.study.parameters)
-    known = [RUN, "time", "compound", "value", *layout.compounds, *names]
-    table = Table(source, known, lambda found: RUN in found, f"the column {RUN}")
+    layout = store.layout
     table.need(RUN, *["time"] * bool(layout.times))
     runs = table.numbers(RUN, required=True)
     last = store.attributes["planned"] * store.method.runs_per_unit

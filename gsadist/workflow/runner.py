@@ -102,7 +102,7 @@ class Runner:
                 indices = self.reduce(store, results)
                 state = screening.convergence(results.reading().open(), indices)
                 fields = {"event": "convergence", "samples": count, "width": min(state.width, 1e9)}
-                message = "%s %ss: the widest interval is %.3f."
+                message = "%s %ss: the widest interval is %.3g."
                 log.info(message, f"{count:,}", method.axis, state.width, extra={"fields": fields})
                 if state.converged or self.budget.is_over():
                     break
@@ -116,7 +116,7 @@ class Runner:
             remedy = "Raise `max_samples`" if count == schedule[-1] else "Run it again"
             shortfall = (
                 f"Not converged after {count:,} {method.axis}s: the interval of {state.where} is "
-                f"{state.width:.3f} wide, not below {screening.CONVERGED_BELOW}. {remedy} to go on."
+                f"{state.width:.3g} wide, not below {screening.CONVERGED_BELOW}. {remedy} to go on."
             )
         results = Results(store.location.url, count, shortfall)
         results.remember(indices)

@@ -13,7 +13,7 @@ from gsadist import cases
 from gsadist.errors import InputError, suggest
 from gsadist.models.expressions import names_in
 from gsadist.models.files import read_model
-from gsadist.models.ode import OdeModel
+from gsadist.models.ode import OdeModel, is_generated
 from gsadist.study.model import mentioned
 
 _ANALYSIS = """
@@ -36,6 +36,10 @@ def init(source: str, out: str | os.PathLike[str] | None = None) -> Path:
     target = Path(out or f"{model.name.split('.')[0]}.toml")
     if source in cases.NAMES:
         text = _toml(cases.study(source)).lstrip() + _ANALYSIS
+    elif model.suffix in (".py", ".toml"):
+        raise InputError(
+            f'init takes an MCSim or SBML file. For Python, write python = "{model}:f" in [model].'
+        )
     elif model.is_dir():
         text = _from_posterior(model)
     else:
@@ -97,7 +101,7 @@ def _starter(model: OdeModel, path: str) -> str:
     free = [
         n
         for n, text in model.parameters.items()
-        if n not in (*model.locked, *model.inputs) and "__" not in n and not names_in(text)
+        if n not in (*model.locked, *model.inputs) and not is_generated(n) and not names_in(text)
     ]
     compounds = [name for name in model.compounds if name not in values][:3] or model.compounds[:3]
     lines = ["# Choose the outputs, times and priors below, then: gsadist check THIS_FILE\n\n"]
@@ -111,9 +115,7 @@ def _starter(model: OdeModel, path: str) -> str:
         lines += [f"# {name} = {values[name]:g}\n" for name in model.inputs]
     if model.states:
         lines.append("\n" + _comment("States", model.states))
-        lines.append(
-            f'# [[doses]]\n# into = "{next(iter(model.states))}"\n# amount = 1\n# time = 0\n'
-        )
+        lines.append('# [[doses]]\n# into = "STATE"\n# amount = 1\n# time = 0\n')
     lines.append(
         "\n" + _comment("Outputs", model.outputs) + f"[outputs]\ncompounds = {_value(compounds)}\n"
     )
@@ -122,7 +124,7 @@ def _starter(model: OdeModel, path: str) -> str:
             'times = [0.5, 1, 2, 4, 8, 12, 24]\n# metrics = ["auc", "cmax"]\n# transform = "log"\n'
         )
     lines.append(
-        "\n# These ranges are placeholders: the model's value, halved and doubled. Replace them with\n"
+        "\n# These ranges are placeholders: the model's value, give or take 10 %. Replace them with\n"
     )
     lines.append(
         "# what is known, and delete the parameters that should stay fixed.\n[parameters]\n"
@@ -130,14 +132,10 @@ def _starter(model: OdeModel, path: str) -> str:
     for name in free:
         x = values[name]
         if name in used and x and math.isfinite(x):
-            low, high = sorted(float(f"{bound:.6g}") for bound in (x / 2, x * 2))
-            prior = {"distribution": "loguniform" if x > 0 else "uniform", "low": low, "high": high}
+            low, high = sorted(float(f"{bound:.6g}") for bound in (0.9 * x, 1.1 * x))
+            prior = {"distribution": "uniform", "low": low, "high": high}
             lines.append(f"{_key(name)} = {_value(prior)}   # {x:g}\n")
         else:
             lines.append(f"# {name} is {x:g}{'' if name in used else ', and unused'}\n")
-    derived = [
-        name
-        for name in model.parameters
-        if name not in free and name.isascii() and "__" not in name
-    ]
+    derived = [name for name in model.parameters if name not in free and not is_generated(name)]
     return "".join(lines) + _comment("Computed from those", derived) + _ANALYSIS

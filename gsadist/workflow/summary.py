@@ -21,12 +21,14 @@ def notes(store: Store, reading: Reading, indices: Indices) -> list[str]:
     verdict = "Converged" if state.converged else "Not converged"
     lines = [f"Method {reading.estimator}, {size}."]
     if state.where:
-        lines[0] += f" {verdict}: the widest interval is {state.width:.3f}, for {state.where}."
+        lines[0] += f" {verdict}: the widest interval is {state.width:.3g}, for {state.where}."
     if store.attributes["finished"] < planned and reading.count < planned:
         lines.append(
             f"The run is unfinished: these indices use {method.axis}s 0 to {reading.count - 1:,} "
             f"of {planned:,}."
         )
+    if state.width > 2 and reading.count >= 256:
+        lines.append('A few extreme runs dominate. Narrow the priors, or use transform = "log".')
     lines += _dependence(context)
     if context.view.logged.any():
         shares = arrays["floored"][: context.view.stored.shape[0]][..., context.view.logged].mean(
