@@ -59,6 +59,9 @@ def _describe(error: ValidationError) -> str:
         message = "This key is required."
     elif worst["type"] in ("model_type", "dict_type"):
         message = f"Expected a table of keys, not {worst['input']!r:.60}."
+    elif worst["type"] == "tuple_type":
+        hint = f" Write [[{place}]], with double brackets." * isinstance(worst["input"], dict)
+        message = f"Expected a list, not {worst['input']!r:.60}.{hint}"
     else:
         message = f"{worst['msg']}, not {worst['input']!r:.60}."
     return f"{place}: {message}" if place else message

@@ -266,3 +266,9 @@ def writing(path: object) -> Iterator[None]:
         raise
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def require_suffix(path: str | os.PathLike[str], *suffixes: str) -> None:
+    """Keeps a slip of the hand from writing over a study or a model."""
+    if not os.fspath(path).lower().endswith(suffixes):
+        raise InputError(f"The name {path} must end in {' or '.join(suffixes)}.")

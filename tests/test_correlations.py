@@ -26,11 +26,8 @@ def test_the_algebraic_models_match_their_closed_forms(run, rho, analysis):
     name, columns = (
         ("kucherenko", ["shapley"]) if analysis == "shapley" else (analysis, ["main", "total"])
     )
-    expected = (
-        reference("algebraic_indices")
-        .query("rho == @rho and analysis == @name")
-        .set_index(["model", "factor"])
-    )
+    known = reference("algebraic_indices")
+    expected = known[(known.rho == rho) & (known.analysis == name)].set_index(["model", "factor"])
     assert_allclose(
         table.set_index(["compound", "parameter"]).loc[expected.index, columns],
         expected[columns],

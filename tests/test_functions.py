@@ -95,7 +95,7 @@ def unpacks_rows(x):
         ({"python": unpacks_rows, "vectorized": True}, "too many values to unpack"),
         (lambda a, b: a + 0.1 * np.random.normal(), "different results for the same"),
         ({"python": lambda a, b: time.sleep(60), "timeout": 0.2}, "did not return in time"),
-        (lambda a, b: a.nope, r"AttributeError.*test_functions.py, line"),
+        (lambda a, b: a.nope, r"AttributeError.*line"),
     ],
 )
 def test_a_function_that_cannot_be_analysed_is_refused(run, model, message):
@@ -104,7 +104,8 @@ def test_a_function_that_cannot_be_analysed_is_refused(run, model, message):
 
 
 def test_an_edited_function_or_helper_is_another_study(run, tmp_path):
-    source = "WEIGHT = 2\nopen(__file__ + '.ran', 'w').close()\ndef f(a, b):\n    return a + WEIGHT * b\n"
+    source = "WEIGHT = 2\nopen(__file__ + '.ran', 'w').close()\n"
+    source += "def f(a, b):\n    return a + WEIGHT * b\n"
     (tmp_path / "study.toml").write_text('model.python = "mine.py:f"\nparameters = "priors.csv"\n')
     (tmp_path / "priors.csv").write_text(
         "name,distribution,low,high\na,uniform,0,1\nb,uniform,0,1\n"

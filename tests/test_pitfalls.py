@@ -1,5 +1,7 @@
 """Inputs that other tools get wrong. L is x1 + 2 x2, whose indices are 0.2 and 0.8."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -104,7 +106,7 @@ def test_failures_in_half_the_prior_are_refused_but_kept(run, method, tmp_path):
     with pytest.raises(gs.InputError, match=r"predicted by x1\."):
         run(study, "half", method=method, samples=512)
     results = gs.open_results(tmp_path / "half.zarr")
-    with pytest.raises(gs.InputError, match="accept"):
+    with pytest.raises(gs.InputError, match="The runs are kept"):
         results.indices().compute()
     if method != "efast":
         assert len(results.table(accept_failures=True)) == 2
@@ -176,3 +178,49 @@ def test_a_transform_that_the_stored_runs_cannot_bear_is_refused(run):
     assert results.table(transform="log", floor=1e-4).total.item() == pytest.approx(1, abs=0.1)
     with pytest.raises(gs.InputError, match="too coarse"):
         results.table(transform="log", floor=1e-30)
+
+
+@pytest.mark.parametrize(
+    "prior", [UNIT, {"distribution": "discrete", "values": [0, 1], "probabilities": [0.999, 0.001]}]
+)
+def test_a_rare_value_is_found_before_growth_stops(run, prior):
+    study = formula("x1 + 100 * (x2 > 0.9995)", parameters={"x1": UNIT, "x2": prior})
+    with warnings.catch_warnings(action="ignore", category=gs.ConvergenceWarning):
+        assert run(study).screening().verdict["x2"] == "influential"
+
+
+@pytest.mark.parametrize("options", [{"method": "morris"}, {"samples": 64}])
+def test_a_value_that_no_run_tried_is_not_negligible(run, options):
+    priors = {"x1": UNIT, "x2": {"distribution": "bernoulli", "p": 0.001}}
+    verdicts = run(formula("x1 + 100 * x2", parameters=priors), **options).screening().verdict
+    assert verdicts["x2"] == "undecided"
+
+
+def test_a_ratio_that_sometimes_divides_by_zero_is_refused(run):
+    study = formula(
+        None,
+        model={"parameters": {"k": 1}, "outputs": {"y": "max(x1 - 0.1, 0) * (1 + k * x2)"}},
+        scenarios={"a": {}, "b": {"set": {"k": 2}}},
+        outputs={"ratios": ["b / a"]},
+    )
+    with pytest.raises(gs.InputError, match="y in b/a divides by 0 in some runs"):
+        run(study)
+
+
+def test_tmax_on_a_plateau_is_no_solver_noise(run):
+    infusion = [{"into": "central", "amount": 100, "duration": 500}]
+    results = run(oral(doses=infusion, outputs={"times": [600], "metrics": ["tmax"]}), samples=256)
+    assert_allclose(results.outputs.metric_a, 500)
+    assert results.indices().metric_total.isnull().all()
+
+
+def test_delta_of_a_binary_output_matches_its_closed_form(run):
+    delta = run(formula("x1 > 0.5"), samples=4096).measure("delta").delta
+    assert_allclose(delta.values.ravel(), [0.5, 0], atol=0.03)
+
+
+def test_a_smaller_request_replaces_an_interrupted_larger_one(run):
+    with pytest.warns(gs.ConvergenceWarning):
+        run(formula(L), "s", samples=2**20, max_runs=4000)
+    assert run(formula(L), "s", samples=512).status()["state"] == "finished"
+    assert run(formula(L), "s", samples=2048).outputs.equals(run(formula(L), samples=2048).outputs)

@@ -115,11 +115,19 @@ def test_random_sparse_systems_match_the_matrix_exponential(n, links):
     [
         ("1 - sqrt(y)", lambda y: 1 - abs(y) ** 0.5, 0),
         ("2 - y**0.7", lambda y: 2 - abs(y) ** 0.7, 0),
-        ("-sqrt(y)", lambda y: -np.maximum(y, 0) ** 0.5, 1),
-        ("1 - abs(y - 0.5) - min(y, 0.3) + max(y, 0.6) / 4", lambda y: 1 - abs(y - 0.5) - np.minimum(y, 0.3) + np.maximum(y, 0.6) / 4, 0),
-        ("exp(-y) - log(1 + y) + tanh(y) / 9", lambda y: np.exp(-y) - np.log1p(y) + np.tanh(y) / 9, 0),
+        ("-sqrt(y)", lambda y: -(np.maximum(y, 0) ** 0.5), 1),
+        (
+            "1 - abs(y - 0.5) - min(y, 0.3) + max(y, 0.6) / 4",
+            lambda y: 1 - abs(y - 0.5) - np.minimum(y, 0.3) + np.maximum(y, 0.6) / 4,
+            0,
+        ),
+        (
+            "exp(-y) - log(1 + y) + tanh(y) / 9",
+            lambda y: np.exp(-y) - np.log1p(y) + np.tanh(y) / 9,
+            0,
+        ),
     ],
-)  # fmt: skip
+)
 def test_kinks_and_infinite_slopes_need_no_fallback(rate, f, start):
     times = [0.5, 1.5, 3, 6]
     y = gs.simulate(system({"y": start}, {"y": rate}, times))

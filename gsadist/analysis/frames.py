@@ -63,7 +63,7 @@ def screen_frame(context: Context, columns: Arrays) -> pd.DataFrame:
 
     frame = pd.DataFrame(columns, index=pd.Index(list(context.study.parameters), name="parameter"))
     order = [screening.INFLUENTIAL, screening.UNDECIDED, screening.NEGLIGIBLE]
-    ranks = [order.index(verdict) for verdict in columns["verdict"]]
+    ranks = np.array([order.index(verdict) for verdict in columns["verdict"]])
     return frame.iloc[np.lexsort((-columns[context.method.screened[0]], ranks))]
 
 

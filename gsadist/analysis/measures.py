@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Measure = Literal["prcc", "pawn", "delta"]
 #: These need their sample in memory, so they take at most this many runs and values.
 MOST_RUNS, _MOST_VALUES = 65_536, 20_000_000
+#: One value may repeat in this share of the runs before delta treats an output as discrete.
+_MOST_TIED = 0.05
 
 
 def weighted(indices: xr.Dataset, method: Method) -> xr.Dataset:
@@ -67,6 +69,9 @@ def _dataset(
 
 
 def bands(reading: Reading, quantiles: Sequence[float]) -> xr.Dataset:
+    quantiles = np.atleast_1d(quantiles).tolist()
+    if not all(0 <= q <= 1 for q in quantiles):
+        raise InputError(f"Quantiles lie between 0 and 1, such as 0.95, unlike {quantiles}.")
     view, y = reading.open().view, base_runs(reading)[1]
     with np.errstate(all="ignore"):
         y = np.concatenate([y, *(y[:, [a]] / y[:, [b]] for a, b in view.ratios)], axis=1)
@@ -80,7 +85,7 @@ def prcc(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     from scipy.stats import rankdata
 
     x, y = (ranks - ranks.mean(axis=0) for ranks in (rankdata(x, axis=0), rankdata(y, axis=0)))
-    precision = np.linalg.inv(x.T @ x)
+    precision = np.linalg.pinv(x.T @ x, hermitian=True)
     slopes = precision @ (x.T @ y)
     residual = np.square(y - x @ slopes).sum(axis=0)
     return slopes / np.sqrt(slopes**2 + np.diag(precision)[:, None] * residual)
@@ -105,10 +110,23 @@ def delta(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     classes = min(int(np.ceil(len(x) ** (2 / (7 + np.tanh((1500 - len(x)) / 500))))), 48)
     edges = np.linspace(0, len(x), classes + 1)
-    return np.array([
-        [calc_delta(column, np.linspace(column.min(), column.max(), 100), xi, edges) for column in y.T]
-        for xi in x.T
-    ])  # fmt: skip
+    ranks = x.argsort(axis=0, kind="stable").argsort(axis=0)
+
+    def of(column: np.ndarray) -> list[float]:
+        if np.unique(column, return_counts=True)[1].max() > _MOST_TIED * len(column):
+            return [_tied_delta(column, rank * classes // len(x)) for rank in ranks.T]
+        grid = np.linspace(column.min(), column.max(), 100)
+        return [calc_delta(column, grid, xi, edges) for xi in x.T]
+
+    return np.column_stack([of(column) for column in y.T])
+
+
+def _tied_delta(y: np.ndarray, classes: np.ndarray) -> float:
+    """From a table of counts, since a density cannot describe values that repeat."""
+    edges = np.unique(np.quantile(y, np.linspace(0, 1, 11), method="nearest"))
+    joint = np.zeros((classes.max() + 1, 2 * len(edges) + 1))
+    np.add.at(joint, (classes, edges.searchsorted(y) + edges.searchsorted(y, "right")), 1 / len(y))
+    return abs(joint - np.outer(joint.sum(axis=1), joint.sum(axis=0))).sum() / 2
 
 
 _MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {

@@ -66,11 +66,11 @@ class Reading:
         study = store.study.replace(outputs=outputs).with_analysis(method=self.estimator)
         if study.method.design != store.method.design:
             raise InputError(
-                f"The {self.estimator!r} estimator cannot read runs made for {store.method.design!r}."
+                f"The {self.estimator!r} estimator cannot read runs of {store.method.design!r}."
             )
         view = View(study, store.pilot.nominal)
         store.pilot.require_accuracy(view)
-        return Context(store, study, study.method, view, store.pilot.accuracy(view))
+        return Context(store, study, study.method, view, store.pilot.accuracy(view), self.count)
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Context:
     method: Method
     view: View
     accuracy: Accuracy
+    count: int
 
 
 @dataclass
@@ -192,6 +193,8 @@ def _sum_piece(
         flat = z[kept].reshape(-1, z.shape[-1])
         sums.add_largest("above", _column_max(flat))
         sums.add_largest("below", _column_max(-flat))
+        if view.ratios:
+            sums.add_largest("finite", np.isfinite(flat).any(axis=0))
         if view.is_log:
             sums.add_largest("negative", _column_max(-raw[kept].reshape(len(flat), -1)))
         if len(y) == 1:
@@ -245,13 +248,7 @@ def _estimate(
         sd = np.sqrt(np.maximum(square - mean**2, 0)) * scale
         reach = (sums.extremes["above"] + sums.extremes["below"]) * scale
         defined = accuracy.is_real(reach, sd, columns)
-        if (vast := (reach < np.inf) & (reach > _VASTEST * scale)).any():
-            where = np.arange(accuracy.centre.size).reshape(accuracy.centre.shape)[..., columns]
-            raise InputError(
-                f"A few runs make {context.view.layout.describe(where.ravel()[vast][0])} vastly "
-                f"larger than the rest, up to {reach[vast][0]:.1e}. Narrow the priors, correct "
-                'the model, or use transform = "log".'
-            )
+        _refuse_unbounded(context, columns, reach, sums.extremes.get("finite", 1) > 0)
         arrays = {}
         for name, index in method.summarise(terms, counts).items():
             base = name.removesuffix("_low").removesuffix("_high")
@@ -266,6 +263,24 @@ def _estimate(
     return arrays | summary | {"floored": floored}, sums
 
 
+def _refuse_unbounded(context: Context, columns: slice, reach: np.ndarray, finite: Any) -> None:
+    """An output that is finite in some runs has a variance only if it is moderate in all."""
+    layout, scale = context.view.layout, context.accuracy.scale[..., columns].ravel()
+    if not (unbounded := ~(reach <= _VASTEST * scale) & finite).any():
+        return
+    output = np.arange(layout.size).reshape(layout.shape)[..., columns].ravel()[unbounded][0]
+    if output >= context.view.stored.size:
+        raise InputError(
+            f"The ratio for {layout.describe(output)} divides by 0 in some runs. Leave that output "
+            'out, or use transform = "log", which has a floor. The runs are kept.'
+        )
+    raise InputError(
+        f"A few runs make {layout.describe(output)} vastly larger than the rest, up to "
+        f"{reach[unbounded][0]:.1e}. Narrow the priors, correct the model, or use "
+        'transform = "log".'
+    )
+
+
 def _assemble(reading: Reading, slabs: list[tuple[Arrays, _Sums]]) -> Indices:
     context, first = reading.open(), slabs[0][1]
     suspects = failures.suspects(
@@ -276,11 +291,14 @@ def _assemble(reading: Reading, slabs: list[tuple[Arrays, _Sums]]) -> Indices:
     share = indices.dropped / reading.count
     if share == 1 or (share > failures.MOST_DROPPED and not reading.accept_failures):
         messages = Store(reading.handle.url).attributes["messages"]
+        way_out = (
+            "; or accept indices of the remaining samples with `gsadist screen --accept-failures`, "
+            "or accept_failures = true"
+        )
         raise InputError(
             f"{indices.dropped:,} of {reading.count:,} {context.method.axis}s ({share:.1%}) have a "
             f"failed run, too many to leave out. {failures.describe(statuses, messages, suspects)} "
-            "The runs are kept. Narrow the priors or correct the model; or accept indices of the "
-            "remaining samples with `gsadist screen --accept-failures`, or accept_failures = true."
+            f"The runs are kept. Narrow the priors or correct the model{way_out * (share < 1)}."
         )
     if context.view.is_log:
         stored = context.view.stored.shape

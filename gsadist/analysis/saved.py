@@ -44,7 +44,7 @@ def save(store: Store, reading: Reading, indices: Indices) -> None:
     others = [group for group in store.attributes["groups"] if group != "indices"]
     if "indices" in store.attributes["groups"]:
         store.update(indices=None, groups=others)
-    settings = {
+    settings: dict[str, Any] = {
         "samples": reading.count,
         "transform": reading.transform,
         "method": reading.estimator,

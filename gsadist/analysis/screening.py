@@ -1,6 +1,7 @@
 """Convergence and verdicts, from each index's maximum over all outputs."""
 
 import math
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,13 @@ import numpy as np
 from gsadist.analysis.reduction import Context, Indices
 from gsadist.methods.base import Arrays, Method
 from gsadist.methods.options import Rule
+from gsadist.models.ode import OdeModel
 
 #: The widest interval allowed in a converged analysis (Sarrazin et al. 2016).
 CONVERGED_BELOW = 0.1
 INFLUENTIAL, UNDECIDED, NEGLIGIBLE = "influential", "undecided", "negligible"
+#: If equations use a parameter that has changed no run, runs go on until they resolve this.
+_RARE = 1e-3
 _PLACE = ("scenario", "compound", "time", "metric")
 
 
@@ -54,6 +58,26 @@ def convergence(context: Context, indices: Indices) -> Convergence:
     return worst
 
 
+def _untried(context: Context) -> list[str]:
+    """Parameters with a value so rare that the runs may not have met it."""
+    least = context.method.resolution(context.count)
+    return [name for name, prior in context.study.parameters.items() if prior.rarest < least]
+
+
+def is_settled(context: Context, indices: Indices) -> bool:
+    """Whether to stop growing. Narrow intervals say nothing of what no run has met yet."""
+    method, used = context.method, context.store.attributes["used"]
+    if not convergence(context, indices).converged:
+        return False
+    if method.resolution(2 * context.count) == method.resolution(context.count):
+        return True
+    still = _largest(abs(_flat(indices.arrays, method.screened[0]))) == 0
+    silent = any(used[i] for f in compress(method.judged, still) for i in f.members)
+    if silent and isinstance(context.study.model, OdeModel):
+        return method.resolution(context.count) <= _RARE and not _untried(context)
+    return not _untried(context)
+
+
 def factor_verdicts(method: Method, arrays: Arrays, cutoff: float, rule: Rule) -> list[str]:
     """One for each of `method.judged`."""
     if rule == "total":
@@ -85,8 +109,8 @@ def columns(context: Context) -> dict[str, type]:
     numbers += ["interaction"] * (method.screened == ("total",) and "main" in others)
     numbers += [f"shared_{lead}"] * bool(method.factors.loadings)
     place = [key for key in _PLACE if key != "scenario" or layout.scenarios]
-    texts = {key: float if key == "time" else object for key in (*place, "factor", "note")}
-    return {"verdict": object} | dict.fromkeys(numbers, float) | texts
+    keys = ("verdict", *numbers, *place, "factor", "note")
+    return {key: float if key in (*numbers, "time") else object for key in keys}
 
 
 def screen(context: Context, cutoff: float, rule: Rule, indices: Indices) -> Arrays:
@@ -95,13 +119,17 @@ def screen(context: Context, cutoff: float, rule: Rule, indices: Indices) -> Arr
     lead = method.screened[0]
     verdicts = factor_verdicts(method, arrays, cutoff, rule)
     maxima = {name: _largest(_flat(arrays, name)) for name in arrays if arrays[name].ndim == 4}
+    maxima |= {f"{lead}_{end}": _largest(_bound(arrays, lead, end)) for end in ("low", "high")}
     if "main" in arrays:
         maxima["interaction"] = _largest(_flat(arrays, "total") - _flat(arrays, "main"))
+    others = [key for key in (*method.reported, "interaction") if key in maxima and key != lead]
     peaks = np.nan_to_num(_flat(arrays, lead), nan=-np.inf).argmax(axis=1)
     judged = {i: j for j, f in enumerate(method.judged) if f.part != "shared" for i in f.members}
     shared = {i: j for j, f in enumerate(method.judged) if f.part == "shared" for i in f.members}
     own = {i: j for j, f in enumerate(method.factors.list) if f.part != "shared" for i in f.members}
 
+    doubts = dict.fromkeys(_untried(context), "has a value too rare for these runs")
+    doubts |= dict.fromkeys(indices.suspects, "predicts failed runs")
     rows = []
     for i, name in enumerate(context.study.parameters):
         row: dict[str, Any] = {"verdict": UNDECIDED, "note": "not tested"}
@@ -109,8 +137,8 @@ def screen(context: Context, cutoff: float, rule: Rule, indices: Indices) -> Arr
             j = judged[i]
             factor = method.judged[j]
             row = {"verdict": verdicts[j], "factor": factor.label, "note": ""}
-            row |= {key: x[j if key.startswith(lead) else own[i]] for key, x in maxima.items()
-                    if key.startswith(lead) or key in (*method.reported, "interaction")}  # fmt: skip
+            row |= {key: maxima[key][own[i]] for key in others}
+            row |= {key: maxima[key][j] for key in (lead, f"{lead}_low", f"{lead}_high")}
             if row[lead] > 0:
                 row |= context.view.layout.locate(int(peaks[j]))
             if math.isnan(row[lead]):
@@ -126,9 +154,9 @@ def screen(context: Context, cutoff: float, rule: Rule, indices: Indices) -> Arr
             row["note"] = f"indices are of its unique part; it shares {label}"
             if row["verdict"] == NEGLIGIBLE and verdicts[shared[i]] != NEGLIGIBLE:
                 row |= {"verdict": UNDECIDED, "note": f"matters, if at all, through {label}"}
-        if name in indices.suspects:
+        if name in doubts:
             row |= {"verdict": UNDECIDED} if row["verdict"] == NEGLIGIBLE else {}
-            row["note"] = "predicts failed runs"
+            row["note"] = doubts[name]
         if not context.store.attributes["used"][i]:
             row |= {"verdict": NEGLIGIBLE, "note": "no output depends on it"}
         rows.append(row)

@@ -21,7 +21,7 @@ _BEFORE = 1e-9
 
 @dataclass
 class Observations:
-    """Plain lists, so that a store can hold them. A `censored` value is a limit of quantification."""
+    """Plain lists, which a store can hold. A `censored` value is a limit of quantification."""
 
     group: list[str] = field(default_factory=list)
     compound: list[str] = field(default_factory=list)

@@ -111,6 +111,8 @@ def write_frame(frame: Any, out: str | None = None) -> None:
     """CSV on stdout, or a CSV or xlsx file."""
     from gsadist import tables
 
+    if out:
+        tables.require_suffix(out, ".csv", ".xlsx")
     with tables.writing(out or "the output"):
         if out and out.lower().endswith(".xlsx"):
             tables.write_xlsx({"table": frame}, out)

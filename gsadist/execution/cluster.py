@@ -70,6 +70,7 @@ def connect(client: Client | str | None = None, workers: int | None = None) -> I
             client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         elif isinstance(client, str):
             client = stack.enter_context(_dial(client))
+        assert isinstance(client, Client)
         try:
             yield client
         except (CancelledError, CommClosedError, KilledWorker, ClosedClientError) as error:
@@ -93,6 +94,8 @@ def _dial(address: str) -> Client:
         raise InputError(f"There is no scheduler file {address}. Start the scheduler first.")
     try:
         security = Security(require_encryption=True) if address.startswith("tls://") else None
+        if security and not security.get_connection_args("client")["ssl_context"]:
+            raise ValueError("Dask's configuration names no certificates")
         return Client(**where, timeout=CONNECT_SECONDS, set_as_default=False, security=security)
     except Exception as error:
         raise InputError(

@@ -31,6 +31,7 @@ Variables = Mapping[str, tuple[Sequence[str], Any]]
 class Location:
     def __init__(self, store: StorePath):
         url = os.fspath(store)
+        self.path: str
         self.is_local = "://" not in url or url.startswith("file://")
         if not self.is_local and urlsplit(url).password:
             raise InputError(

@@ -31,7 +31,8 @@ _NUDGE = 1e-10
 #: Values closer than this share of their size differ by rounding alone.
 ROUNDING = 1e-13
 #: An output is noise if its error is this share of its spread, or is unresolved and stays below
-#: `_FAINT` of its compound's peak. It is real after all if a run finds it `_ABOVE_NOISE` times wider.
+#: `_FAINT` of its compound's peak. It is real after all if runs find it `_ABOVE_NOISE` times
+#: wider.
 _ALL_ERROR, _FAINT, _ABOVE_NOISE = 0.3, 1e-9, 30
 _STREAM = 4
 
@@ -58,7 +59,7 @@ class Accuracy(NamedTuple):
 
 @dataclass
 class Pilot:
-    """`values` are at the run's tolerances, `check` at tighter ones, `reference` at the tightest."""
+    """`values` are at the run's tolerances; `check` and then `reference` are tighter."""
 
     nominal: np.ndarray
     values: np.ndarray
@@ -87,7 +88,8 @@ class Pilot:
             error = np.where(is_noise | (self.tolerances is None), 0, np.nan_to_num(run))
             noise = np.where(is_noise, abs(viewed[0] - viewed[2]).max(axis=0, initial=0), 0)
         # What is exactly 0 here may still be rounding error in a rare run.
-        faintest = ROUNDING * (abs(raw).max(initial=0) or 1)
+        peaks = abs(raw).max(axis=(0, 1, 2, 4), initial=0)[:, None]
+        faintest = ROUNDING * np.where(peaks > 0, peaks, min(peaks.max() or 1, 1))
         rounding = ROUNDING * np.maximum(abs(centre), view.logged)
         rounding = np.where(is_constant & (rounding == 0), faintest, rounding)
         return Accuracy(centre, scale, error, noise, rounding)
@@ -194,10 +196,14 @@ def _tighten(
     def solve(steps: int, is_reference: bool = False) -> np.ndarray:
         if (steps, is_reference) not in solved:
             x, tolerances = nudged if is_reference else rows, first.tightened(steps)
-            batch = model(x, tolerances, retry=False)
-            if batch.failed.mean() > 0.5 and steps <= _REFERENCE + 1:
-                batch = model(x, tolerances)
-            solved[steps, is_reference] = batch.values
+            # Tolerances below a model's rounding error fail slowly, so a few rows go first.
+            if steps > _REFERENCE + 1 and model(x[:8], tolerances, retry=False).failed.mean() > 0.5:
+                values = np.full((len(x), *nominal.shape), np.nan)
+            else:
+                batch = model(x, tolerances, retry=False)
+                is_retried = batch.failed.mean() > 0.5 and steps <= _REFERENCE + 1
+                values = (model(x, tolerances) if is_retried else batch).values
+            solved[steps, is_reference] = values
         return solved[steps, is_reference]
 
     def compare(steps: int, limit: int) -> Pilot:

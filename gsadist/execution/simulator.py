@@ -188,7 +188,9 @@ def simulator(study: Study, varied: Sequence[str], *, isolated: bool = True) -> 
         return _Function(study, tuple(varied), isolated)
     key = (study.simulation_digest, tuple(varied))
     with _compiling:
-        _compiled[key] = _compiled.pop(key, None) or _Equations(study, tuple(varied))
+        if key not in _compiled:
+            _compiled[key] = _Equations(study, tuple(varied))
+        _compiled.move_to_end(key)
         if len(_compiled) > _KEPT:
             _compiled.popitem(last=False)
         return _compiled[key]

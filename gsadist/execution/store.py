@@ -102,8 +102,9 @@ class Store:
         if (record := json.dumps(study.record())) != self.attributes["study"]:
             self.update(study=record)
 
-    def require_same(self, study: Study) -> None:
-        if parts := [p for p, value in study.identity.items() if self.study.identity[p] != value]:
+    def require_same(self, study: Study, *, design: bool = True) -> None:
+        parts = [p for p, value in study.identity.items() if self.study.identity[p] != value]
+        if parts := [part for part in parts if design or not part.startswith("design")]:
             raise InputError(
                 f"{self.location} holds another study, which differs in its {' and '.join(parts)}. "
                 "Choose another store, or restore the study that made this one."
@@ -133,7 +134,8 @@ class Store:
             raise self.location.damaged(
                 "part of its pilot is missing. Run `gsadist verify --repair`."
             )
-        return Pilot(*arrays, self.tolerances, self.attributes["used"])
+        nominal, values, check, reference = arrays
+        return Pilot(nominal, values, check, reference, self.tolerances, self.attributes["used"])
 
     def labels_are_intact(self) -> bool:
         try:
@@ -292,7 +294,7 @@ def _create_arrays(location: Location, study: Study, chunk: int, slab: int) -> N
 
 def array_digest(arrays: list[np.ndarray]) -> str:
     """Catches a missing chunk, which would read as NaN."""
-    return digest([zlib.crc32(np.ascontiguousarray(np.nan_to_num(x, nan=-1.0))) for x in arrays])
+    return digest([zlib.crc32(np.nan_to_num(x, nan=-1.0).tobytes()) for x in arrays])
 
 
 def _write_pilot(location: Location, study: Study, pilot: Pilot) -> dict[str, Any]:

@@ -81,6 +81,10 @@ class Method(ABC):
     def block_length(self, count: int) -> int:
         return bootstrap.block_length(count)
 
+    def resolution(self, count: int) -> float:
+        """The least probability of a parameter's value that `count` units are sure to try."""
+        return 4 / (count * (self.size("sample") if self.split else 1))
+
     def schedule(self) -> list[int]:
         """The counts of units to try in turn, until the indices converge."""
         if self.analysis.samples:

@@ -43,10 +43,11 @@ def intervals(
                 name: _resample(x[..., first : first + step], weights) for name, x in sums.items()
             }
             for name, index in estimate(means, totals[:, None, None]).items():
-                # NaN sorts last, so an index that many resamples leave undefined has no upper end.
+                # NaN sorts last, so an index that many resamples leave undefined has no interval.
                 ordered = np.ascontiguousarray(np.moveaxis(index, 0, -1)[..., 1:])
                 ordered.sort()
-                ends = {"": index[0], "_low": ordered[..., tail - 1], "_high": ordered[..., -tail]}
+                low, high = ordered[..., tail - 1], ordered[..., -tail]
+                ends = {"": index[0], "_low": np.where(np.isnan(high), np.nan, low), "_high": high}
                 for suffix, values in ends.items():
                     pieces.setdefault(name + suffix, []).append(values.copy())
     return {name: np.concatenate(parts, axis=-1) for name, parts in pieces.items()}

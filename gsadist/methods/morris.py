@@ -57,6 +57,9 @@ class Morris(Method):
         chosen = {"samples": self.analysis.samples} if self.analysis.candidates else {}
         return super().identity() | chosen
 
+    def resolution(self, count: int) -> float:
+        return max(1 / self.levels, super().resolution(count))
+
     def _plan(self, start: int, stop: int) -> list[np.ndarray]:
         """Each column's level before and after its move, and each factor's place in the order."""
         width = self.factors.width
@@ -94,8 +97,8 @@ class Morris(Method):
         """Coordinates (level, column). Quantiles are the middles of equal slices, never 0 or 1."""
         if self.on_bounds:
             return np.column_stack([
-                (np.geomspace if prior.is_log else np.linspace)(prior.low, prior.high, self.levels)
-                for prior in self.factors.joint.priors
+                (np.geomspace if p.is_log else np.linspace)(p.low or 0, p.high or 0, self.levels)
+                for p in self.factors.joint.priors
             ])  # fmt: skip
         u = (np.arange(self.levels) + 0.5) / self.levels
         return self.factors.coordinates(np.repeat(u[:, None], self.factors.width, axis=1))

@@ -93,7 +93,8 @@ class Caller:
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             own = next((frame for frame in frames if frame.filename != __file__), frames[-1])
-            return f"{type(error).__name__}: {error} ({own.filename}, line {own.lineno})"
+            where = own.name if own.filename.startswith("<") else own.filename
+            return f"{type(error).__name__}: {error} ({where}, line {own.lineno})"
 
     def _names(self, row: np.ndarray) -> list[str]:
         result = self.call(np.array([row] * (len(row) + 1)) if self.vectorized else row)

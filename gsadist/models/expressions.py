@@ -65,7 +65,7 @@ def is_name(text: str) -> bool:
 
 def names_in(text: str) -> list[str]:
     """The names that an expression reads, in order. Raises InputError if it is malformed."""
-    graph, names = Graph(), {}
+    graph, names = Graph(), dict[str, None]()
 
     def record(name: str) -> Node:
         names[name] = None

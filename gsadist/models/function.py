@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import linecache
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -114,7 +115,7 @@ def wrap(function: Callable[..., Any], varied: Sequence[str], **options: Any) ->
         for p in named
         if isinstance(p.default, Real)
         and not isinstance(p.default, bool)
-        and abs(p.default) < 1e308
+        and math.isfinite(p.default)
     }
     return FunctionModel(
         name=getattr(function, "__name__", type(function).__name__),

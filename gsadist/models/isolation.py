@@ -88,7 +88,7 @@ class _Process:
             try:
                 reply = self.replies.get(timeout=min(timeout / 4, 1))
             except queue.Empty:
-                if (now := np.count_nonzero(status)) != done:
+                if (now := int(np.count_nonzero(status))) != done:
                     done, since = now, time.monotonic()
                 elif time.monotonic() - since > timeout:
                     return Status.TIMED_OUT
@@ -130,7 +130,7 @@ def call(
 ) -> Batch:
     """Evaluate a pickled `Caller`, whose results have `shape`, on `rows`."""
     with tempfile.TemporaryDirectory(prefix="gsadist-", ignore_cleanup_errors=True) as folder:
-        layout = (os.path.join(folder, "batch"), *rows.shape, shape)
+        layout = (os.path.join(folder, "batch"), len(rows), rows.shape[1], shape)
         with open(layout[0], "wb") as file:
             # Written out in full: a sparse file on a full disk would crash whoever maps it.
             file.write(np.ascontiguousarray(rows, float).data)

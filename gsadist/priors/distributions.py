@@ -1,6 +1,7 @@
 """Priors as modellers write them, each reduced to a quantile function."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -28,6 +29,7 @@ FORMS: dict[str, list[tuple[str, ...]]] = {
     "discrete": [("values",), ("values", "probabilities")],
 }  # fmt: skip
 _POSITIVE = ("sd", "cv", "sdlog", "median", "alpha", "beta", "shape", "scale", "rate")
+_MOST_CLASSES = 50
 #: Keys that describe a prior without changing it.
 NOTES = {"unit", "source", "description"}
 
@@ -77,6 +79,12 @@ class Prior(Record):
             raise InputError(f"There is no distribution {text!r}. {suggest(name, FORMS)}")
         return name
 
+    @field_validator("cv", mode="before")
+    @classmethod
+    def _percent(cls, cv: Any) -> Any:
+        is_percent = isinstance(cv, str) and re.fullmatch(r"\d+(\.\d+)? ?%", cv)
+        return float(cv[:-1]) / 100 if is_percent else cv
+
     @property
     def numbers(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True, exclude=NOTES | {"distribution"})
@@ -88,6 +96,15 @@ class Prior(Record):
     @property
     def is_discrete(self) -> bool:
         return self.distribution in ("bernoulli", "discrete")
+
+    @property
+    def rarest(self) -> float:
+        """The least probability of a value; 1 if there are too many for any one to stand out."""
+        if not self.is_discrete:
+            return 1.0
+        values, cumulative = self._steps
+        shares = np.bincount(np.unique(values, return_inverse=True)[1], np.diff([0, *cumulative]))
+        return float(shares.min()) if len(shares) <= _MOST_CLASSES else 1.0
 
     def __str__(self) -> str:
         return f"{self.distribution}({', '.join(f'{k}={v}' for k, v in self.numbers.items())})"

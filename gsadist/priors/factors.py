@@ -76,7 +76,7 @@ class Factors:
         self.width += 1
 
     def _check_groups(self, groups: Mapping[str, Sequence[str]]) -> None:
-        names, owner = self.joint.names, {}
+        names, owner = self.joint.names, dict[str, str]()
         for label, members in groups.items():
             if not members or label in [*names, *(factor.label for factor in self.list)]:
                 raise InputError(f"groups.{label} needs members, and a name that nothing else has.")

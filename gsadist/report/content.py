@@ -87,7 +87,7 @@ def of_results(results: Results, cutoff: float | None, rule: Any) -> Content:
             "Small effects can add up: `gsadist confirm` measures what fixing them all loses."
         )
 
-    figures = {
+    figures: dict[str, Callable[[Results], Figure]] = {
         "Each factor's largest index, and the output where it occurs.": plot.ranking,
         "Indices by output.": plot.heatmap,
     }
@@ -145,10 +145,12 @@ def of_fit(fit: Fit) -> Content:
     if fit.has_draws:
         goodness = fit.goodness()
         finding += [
-            f"It has {'' if fit.converged else 'not '}converged: R-hat is at most {status['rhat']:.3f} "
-            f"and the bulk effective sample size at least {status['ess']:.0f}.",
+            f"It has {'' if fit.converged else 'not '}converged: R-hat is at most "
+            f"{status['rhat']:.3f} and the bulk effective sample size at least "
+            f"{status['ess']:.0f}.",
             f"R² of the logarithms is {goodness.r2.min():.2f} in the worst group and "
-            f"{goodness.r2.max():.2f} in the best. The log-likelihood is {goodness.log_likelihood.sum():.1f}.",
+            f"{goodness.r2.max():.2f} in the best. The log-likelihood is "
+            f"{goodness.log_likelihood.sum():.1f}.",
         ]
         figures = {
             "The fit to each group.": plot.fits,

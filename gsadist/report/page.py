@@ -29,7 +29,8 @@ def write_report(
     cutoff: float | None = None,
     rule: Rule | None = None,
 ) -> Path:
-    """Report on a sensitivity analysis or a calibration. An `out` ending in .xlsx gets the tables."""
+    """Report on an analysis or a calibration. An `out` that ends in .xlsx gets the tables."""
+    tables.require_suffix(out, ".html", ".xlsx")
     opened, out = open_any(store), Path(out)
     content = of_fit(opened) if isinstance(opened, Fit) else of_results(opened, cutoff, rule)
     if out.suffix.lower() == ".xlsx":

@@ -20,6 +20,7 @@ from gsadist.solver.slots import (
     INTERPOLATES,
     JUMP,
     OBSERVE,
+    RTOL,
     SEGMENT,
     START,
     STEP,
@@ -38,6 +39,8 @@ from gsadist.solver.system import RESOLUTION
 MAX_STEPS = 200_000
 _MAX_CASCADE = 100
 _FIRST_STEP = 1e-5
+#: Peaks closer than this many relative tolerances are equally high.
+_TIE = 3
 _PENDING, _OK = int(Status.PENDING), int(Status.OK)
 _STEP_LIMIT, _TOO_SMALL = int(Status.STEP_LIMIT), int(Status.STEP_TOO_SMALL)
 _INVALID_DOSE = int(Status.INVALID_DOSE)
@@ -51,6 +54,7 @@ _TO_POWERS = np.linalg.inv(np.vander(FRACTIONS, increasing=True))
 
 _jit: Any = njit(cache=True, nogil=True, error_model="numpy")
 _inline: Any = njit(inline="always")
+_intrinsic: Any = intrinsic
 
 
 class Job(NamedTuple):
@@ -70,7 +74,7 @@ class Job(NamedTuple):
     tracks: np.ndarray
 
 
-@intrinsic
+@_intrinsic
 def _call(context: Any, address: Any, pointer: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [args[1].type])
@@ -103,13 +107,19 @@ def _power(row: int, v: Any) -> float:
 
 
 @_jit
-def follow(v: Any, t: float, h: float, threshold: float, kept: np.ndarray, at: int) -> None:
-    """Update the statistics from `kept[at]` on with one step, given its values at `FRACTIONS`."""
+def follow(
+    v: Any, t: float, h: float, at_stop: bool, rtol: float, threshold: float, kept: Any, at: int
+) -> None:
+    """Update the statistics from `kept[at]` on with one step, given its values at `FRACTIONS`.
+
+    Of peaks that only solver error tells apart, Tmax is the last, as accumulation would have it.
+    """
     c = (v[0], _power(1, v), _power(2, v), _power(3, v), _power(4, v))
-    x0, y0 = 0.0, v[0]
+    x0, y0, tie = 0.0, v[0], _TIE * rtol
     for point in range(9):
         # Odd points are the turning point, if any, between two samples.
         x, y = (point + 1) // 2 * 0.25, v[(point + 1) // 2]
+        may_peak = at_stop if point == 8 else point == 0 and y - kept[at + TROUGH] > tie * abs(y)
         if point % 2:
             low, high, rising = x0, x, _slope(c, x0) > 0
             if rising == (_slope(c, x) > 0):
@@ -117,9 +127,9 @@ def follow(v: Any, t: float, h: float, threshold: float, kept: np.ndarray, at: i
             for _ in range(30):
                 x = (low + high) / 2
                 low, high = (x, high) if (_slope(c, x) > 0) == rising else (low, x)
-            y = _quartic(c, x)
-        if y > kept[at + CMAX]:
-            kept[at + CMAX], kept[at + TMAX] = y, t + x * h
+            y, may_peak = _quartic(c, x), rising
+        if y > kept[at + CMAX] or (may_peak and y + tie * abs(y) >= kept[at + CMAX]):
+            kept[at + CMAX], kept[at + TMAX] = max(y, kept[at + CMAX]), t + x * h
         kept[at + CMIN] = min(y, kept[at + CMIN])
         if (y0 > threshold) != (y > threshold):
             low, high = x0, x
@@ -151,7 +161,7 @@ def integrate(
     kernels, times, tracks, tiny = job.kernels, job.times, job.tracks, job.resolution
     memory = work.ctypes.data
     count, compounds, last = values.shape
-    sampled = len(tracks) > 0 and tracks[:, 5].any()
+    sampled = len(tracks) > 0 and bool(tracks[:, 5].any())
     lanes = np.zeros((5, LANES), np.int64)
     row, due, steps, at_stop, restarted = lanes[0], lanes[1], lanes[2], lanes[3], lanes[4]
     restart = np.zeros(LANES)  # the first step that worked after the last stop
@@ -305,4 +315,5 @@ def integrate(
                         v = (samples[0, c, lane], samples[1, c, lane], samples[2, c, lane],
                              samples[3, c, lane], samples[4, c, lane])  # fmt: skip
                         at = (row[lane] * len(tracks) + i) * len(STATISTICS)
-                        follow(v, t, h, tracks[i, 3], statistics, at)
+                        closes = at_stop[lane] != 0 or t + h + tiny >= job.end
+                        follow(v, t, h, closes, work[RTOL, lane], tracks[i, 3], statistics, at)

@@ -1,7 +1,7 @@
 """Writes expression graphs as LLVM IR on vectors, one run per lane.
 
-All memory is one array of vectors, addressed by slot; slot 0 stays 0. Only numbers and slot offsets reach the IR,
-never a name from a model.
+All memory is one array of vectors, addressed by slot; slot 0 stays 0. Only numbers and slot
+offsets reach the IR, never a name from a model.
 """
 
 import struct

@@ -3,7 +3,8 @@
 import ctypes
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -95,18 +96,13 @@ class Fallback:
                     state = solver.dense_output()(times[due])
                     values[:, due], due, steps = self._observe(times[due], state, count), due + 1, 0
                 if job.tracks[:, 5].any():
-                    self._follow(solver.t_old, solver.t, solver.dense_output(), count, statistics)
+                    self._follow(solver, count, statistics)
             t, self.y[:] = stop, solver.y
 
-    def _follow(
-        self,
-        start: float,
-        end: float,
-        state: Callable[[float], np.ndarray],
-        count: int,
-        statistics: np.ndarray,
-    ) -> None:
+    def _follow(self, solver: Any, count: int, statistics: np.ndarray) -> None:
+        start, end, state = solver.t_old, solver.t, solver.dense_output()
         h, margin = end - start, 2 * self.job.resolution
+        step = start, h, solver.status == "finished", self.lane[slots.RTOL]
         instants = start + FRACTIONS * h
         inside = np.clip(instants, start + margin, end - margin)
         samples = np.array(
@@ -116,4 +112,4 @@ class Fallback:
             statistics, self.job.tracks, strict=True
         ):
             if first <= start + h / 2 < last:
-                follow(tuple(samples[:, int(compound)]), start, h, threshold, kept, 0)
+                follow(tuple(samples[:, int(compound)]), *step, threshold, kept, 0)

@@ -99,10 +99,9 @@ def with_values(model: Model, values: Mapping[str, Any]) -> Model:
     tables = {"parameters": dict(model.parameters), "states": dict(model.states)}
     for name, value in values.items():
         check_free(model, name)
-        if name not in model.states and name not in model.parameters:
-            if name not in mentioned(model):
-                known = [*model.parameters, *model.states]
-                raise InputError(f"The model has no parameter {name!r}. {suggest(name, known)}")
+        known = model.parameters | model.states
+        if name not in known and name not in mentioned(model):
+            raise InputError(f"The model has no parameter {name!r}. {suggest(name, known)}")
         tables["states" if name in model.states else "parameters"][name] = as_text(value)
     return model.replace(**tables)
 

@@ -37,7 +37,8 @@ class Metric(Record):
     def _check(self) -> Self:
         if (self.metric == "time_above") != (self.threshold is not None):
             raise InputError(
-                'time_above, and only it, needs a threshold: { metric = "time_above", threshold = 2 }.'
+                "time_above, and only it, needs a threshold: "
+                '{ metric = "time_above", threshold = 2 }.'
             )
         return self
 

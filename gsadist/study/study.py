@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, SkipValidation
 
 from gsadist import methods
@@ -65,8 +64,8 @@ class Calibration(Record):
 class Study(Record):
     """Takes the same keys as a study file; `model` may also be a function.
 
-    >>> uniform = {"distribution": "uniform", "low": 0, "high": 1}
-    >>> study = Study(model={"outputs": {"y": "a + 2 * b"}}, parameters={"a": uniform, "b": uniform})
+    >>> unit = {"distribution": "uniform", "low": 0, "high": 1}
+    >>> study = Study(model={"outputs": {"y": "a + 2 * b"}}, parameters={"a": unit, "b": unit})
     >>> study.nominal
     {'a': 0.5, 'b': 0.5}
     """
@@ -250,14 +249,15 @@ class Study(Record):
         for i, dose in enumerate(doses, 1):
             if dose.into not in model.states:
                 raise InputError(
-                    f"doses[{i}].into: {dose.into!r} is not a state. {suggest(dose.into, model.states)}"
+                    f"doses[{i}].into: {dose.into!r} is not a state. "
+                    f"{suggest(dose.into, model.states)}"
                 )
             for key, text in dose.numbers.items():
                 with located(f"doses[{i}].{key}"):
                     node = scope.build(text)
                     if node.tier > Tier.SAMPLE:
                         raise InputError("It may use parameters, but not time or states.")
-                    least = {"time": model.start, "duration": 0, "every": 1e-300}.get(key, -np.inf)
+                    least = {"time": model.start, "every": 1e-300}.get(key, 0)
                     if node.op == "number" and not node.value >= least:
                         bound = "above 0" if key == "every" else f"at least {least:g}"
                         raise InputError(f"It is {node.value:g}, but must be {bound}.")

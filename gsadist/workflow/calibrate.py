@@ -191,8 +191,8 @@ class _Sampling:
                 return "The budget ended during warm-up. Run the same command again to go on."
             chains = summaries.as_chains(self.rounds[:wanted])
             state = summaries.convergence(sampler, chains)
-            log.info("R-hat is at most %.3f and bulk ESS at least %.0f.", state["rhat"], state["ess"],
-                     extra={"fields": {"event": "convergence"} | state})  # fmt: skip
+            message = "R-hat is at most {rhat:.3f} and bulk ESS at least {ess:.0f}.".format(**state)
+            log.info(message, extra={"fields": {"event": "convergence"} | state})
             if state["converged"] or budget.is_over():
                 break
         assert state is not None

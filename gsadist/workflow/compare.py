@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,8 @@ def compare(
     rule: Rule | None = None,
 ) -> Comparison:
     """Analyses are named by their keys, or else by their stores. Shared parameters are compared."""
+    if isinstance(stores, str | Results | PurePath):
+        stores = [stores]
     sources = list(stores.values()) if isinstance(stores, Mapping) else list(stores)
     opened = [x if isinstance(x, Results) else Results(x) for x in sources]
     urls = [results.store.location.url for results in opened]

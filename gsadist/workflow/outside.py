@@ -102,7 +102,8 @@ def ingest(store: StorePath, *tables: Any, finish: bool = False) -> Results:
         if changed and opened.attributes.get("indices"):
             opened.update(indices=None)
         for tile in changed:
-            opened.write(tile, *_merge(opened, tile, returned, finish), opened.method.rows(tile))  # type: ignore[misc]
+            if merged := _merge(opened, tile, returned, finish):
+                opened.write(tile, *merged, opened.method.rows(tile))
         found = survey(opened, count)
         missing = count * opened.method.runs_per_unit - found.statuses.total()
         if found.prefix and (changed or "pilot" not in opened.attributes["groups"]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,6 +65,8 @@ class Results:
     ) -> Reading:
         """How to read the runs. What is not given is as in the study."""
         count, axis = self.samples if samples is None else samples, self.store.method.axis
+        if not isinstance(count, Integral):
+            raise InputError(f"`samples` must be a whole number, not {count!r}.")
         least = 1 if self.store.method.split else 2
         if not least <= count <= (self._count or 0) and not least <= count <= self.available:
             advice = (
@@ -83,7 +86,7 @@ class Results:
             analysis = self.study.analysis.replace(method=estimator or self.study.analysis.method)
         accept = analysis.accept_failures if accept_failures is None else accept_failures
         settings = outputs.transform, outputs.floor, analysis.method, accept, outputs.ratios
-        return Reading(self.store.handle, count, *settings)
+        return Reading(self.store.handle, int(count), *settings)
 
     def remember(self, indices: Indices) -> None:
         self._known[self.reading()] = indices
@@ -99,9 +102,11 @@ class Results:
 
     @property
     def outputs(self) -> xr.Dataset:
-        """The stored runs, untransformed and lazy, with their statuses and base parameter values."""
+        """The stored runs, untransformed and lazy, with statuses and the base runs' parameters."""
         dataset = self.store.location.open_dataset("outputs")
-        return dataset.isel({self.store.method.axis: slice(self._count)})
+        return dataset.isel(
+            {self.store.method.axis: slice(self._count or self.store.attributes["planned"])}
+        )
 
     def indices(self, **view: Any) -> xr.Dataset:
         """Lazy indices (parameter, compound, time); those of PK metrics are named `metric_...`."""
@@ -149,9 +154,9 @@ class Results:
 
         method, attributes = self.store.method, self.store.attributes
         last = self.reading(**view).count
-        counts = [n for n in 2 ** np.arange(1 if method.split else 6, 31) if n < last]
+        counts = [1 << i for i in range(1 if method.split else 6, 31) if 1 << i < last]
         rows = []
-        for count in map(int, [*counts, last]):
+        for count in [*counts, last]:
             settings = (
                 view | {"samples": count} | ({"accept_failures": True} if count < last else {})
             )
@@ -183,8 +188,8 @@ class Results:
         return summary.status(Store(self.store.location.url))
 
     def __repr__(self) -> str:
-        method = self.store.method
-        return f"<Results of {self.study!r}, {self.samples:,} {method.axis}s, in {self.store.location}>"
+        size = f"{self.samples:,} {self.store.method.axis}s"
+        return f"<Results of {self.study!r}, {size}, in {self.store.location}>"
 
     def _repr_html_(self) -> str | None:
         from gsadist.study.display import html

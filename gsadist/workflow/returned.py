@@ -40,14 +40,14 @@ def read_returned(store: Store, sources: Sequence[Any]) -> Returned:
     runs, outputs, numbers = np.concatenate(cells, axis=1)
     ids, position = np.unique(runs.astype(np.int64), return_inverse=True)
     flat = position * layout.size + outputs.astype(np.int64)
-    values, seen = np.full(len(ids) * layout.size, np.nan), np.zeros(len(ids) * layout.size, bool)
-    values[flat], seen[flat] = numbers, True
-    if (clash := (values[flat] != numbers) & ~(np.isnan(numbers) & np.isnan(values[flat]))).any():
+    values, seen = np.full((len(ids), layout.size), np.nan), np.zeros((len(ids), layout.size), bool)
+    values.ravel()[flat], seen.ravel()[flat] = numbers, True
+    kept = values.ravel()[flat]
+    if (clash := (kept != numbers) & ~(np.isnan(numbers) & np.isnan(kept))).any():
         i = int(clash.argmax())
         raise InputError(
             f"Run {int(runs[i])} has two values for {layout.describe(int(outputs[i]))}."
         )
-    values, seen = values.reshape(len(ids), layout.size), seen.reshape(len(ids), layout.size)
     failed = (seen & ~np.isfinite(values)).any(axis=1)
     if (gaps := ~seen & ~failed[:, None]).any():
         run, output = divmod(int(gaps.argmax()), layout.size)

@@ -52,8 +52,8 @@ def run(
     if chunk is not None and (chunk < 1 or study.method.split):
         raise InputError("`chunk` must be at least 1, and eFAST always stores one curve a chunk.")
     location = Location(store)
-    if location.attributes() and not study.analysis.prescreen:
-        Store(store).require_same(study)
+    if location.attributes():
+        Store(store).require_same(study, design=not study.analysis.prescreen)
     _ = study.method
     with Budget(max_runs, max_seconds) as budget, cluster.connect(client, workers) as connected:
         runner = Runner(connected, budget, progress)

@@ -104,8 +104,12 @@ class Runner:
                 fields = {"event": "convergence", "samples": count, "width": min(state.width, 1e9)}
                 message = "%s %ss: the widest interval is %.3g."
                 log.info(message, f"{count:,}", method.axis, state.width, extra={"fields": fields})
-                if state.converged or self.budget.is_over():
+                if screening.is_settled(results.reading().open(), indices) or self.budget.is_over():
                     break
+            if (planned := store.attributes["planned"]) > max(count, store.attributes["finished"]):
+                # An interrupted, larger request no longer stands. Its runs stay where they are.
+                complete = survey(store, planned).prefix
+                store.update(planned=complete, finished=complete)
             if count >= store.attributes["finished"] and not saved.is_saved(
                 store, results.reading()
             ):
@@ -143,7 +147,8 @@ class Runner:
 
     def repair(self, store: Store, count: int) -> None:
         damaged = self.find_damage(store, count)
-        log.warning("%d damaged chunks of runs are solved again.", len(damaged))
+        if damaged:
+            log.warning("%d damaged chunks of runs are solved again.", len(damaged))
         discard(store, damaged)
         self.fill(store, count)
 

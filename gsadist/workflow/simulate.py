@@ -1,6 +1,7 @@
 """Simulates given parameter values, without a design or a store."""
 
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -68,8 +69,13 @@ def _read(study: Study, source: Any) -> tuple[list[str], np.ndarray]:
     if source is None:
         return [], np.empty((1, 0))
     if isinstance(source, Mapping | pd.Series):
-        columns = np.broadcast_arrays(*map(np.atleast_1d, dict(source).values()))
+        try:
+            columns = np.broadcast_arrays(*map(np.atleast_1d, dict(source).values()))
+        except ValueError:
+            raise InputError("The table's columns differ in length.") from None
         source = pd.DataFrame(dict(zip(source.keys(), columns, strict=True)))
+    if not isinstance(source, pd.DataFrame | str | os.PathLike):
+        raise InputError("The table needs named columns: give a DataFrame, a dict or a file.")
     table = Table(source, [*study.nominal, "sample"])
     # A column that numbers the rows, as `simulate` itself writes, is not a parameter.
     names = [name for name in table.columns if name != "sample" or name in study.nominal]

@@ -1,4 +1,4 @@
-"""Writes a study file to edit: a bundled study, a starter for a model file, or a fit's posterior."""
+"""Writes a study file to edit: a bundled study, a starter for a model file, or a posterior."""
 
 import json
 import math
@@ -106,11 +106,13 @@ def _starter(model: OdeModel, path: str) -> str:
     compounds = [name for name in model.compounds if name not in values][:3] or model.compounds[:3]
     lines = ["# Choose the outputs, times and priors below, then: gsadist check THIS_FILE\n\n"]
     lines.append(
-        f"[model]\nfile = {_value(Path(path).as_posix())}\n# set = {{ NAME = 1.0 }}   # fixed values\n"
+        f"[model]\nfile = {_value(Path(path).as_posix())}\n"
+        f"# set = {{ NAME = 1.0 }}   # fixed values\n"
     )
     if model.inputs:
         lines.append(
-            '\n# An input is a number, or a schedule such as "PerDose(level, period, start, duration)".\n[model.inputs]\n'
+            "\n# An input is a number, or a schedule such as "
+            '"PerDose(level, period, start, duration)".\n[model.inputs]\n'
         )
         lines += [f"# {name} = {values[name]:g}\n" for name in model.inputs]
     if model.states:
@@ -124,7 +126,8 @@ def _starter(model: OdeModel, path: str) -> str:
             'times = [0.5, 1, 2, 4, 8, 12, 24]\n# metrics = ["auc", "cmax"]\n# transform = "log"\n'
         )
     lines.append(
-        "\n# These ranges are placeholders: the model's value, give or take 10 %. Replace them with\n"
+        "\n# These ranges are placeholders: the model's value, give or take 10 %. "
+        "Replace them with\n"
     )
     lines.append(
         "# what is known, and delete the parameters that should stay fixed.\n[parameters]\n"

@@ -37,22 +37,24 @@ def notes(store: Store, reading: Reading, indices: Indices) -> list[str]:
         floors = zip(layout.compounds, context.view.floors, shares, strict=True)
         texts = [f"{name} {floor:.3g} ({share:.2%} of values)" for name, floor, share in floors]
         lines.append(f"Outputs are logarithms, floored at: {listing(texts, 8)}.")
-    undefined = np.flatnonzero(np.isnan(arrays[method.screened[0]]).all(axis=0))
-    if len(undefined):
+    undefined = np.flatnonzero(np.isnan(arrays[method.screened[0]]).all(axis=0)).tolist()
+    if undefined:
         lines.append(
-            "No indices, since they are constant or vary only by rounding or solver error: "
+            "No indices, since they are constant or vary only by rounding or solver error"
+            f"{', or always divide by 0' * bool(context.view.ratios)}: "
             f"{listing(map(layout.describe, undefined), 6)}."
         )
     if "dummy_total" in arrays and len(undefined) < layout.size:
         lines.append(
-            f"eFAST gives a dummy parameter a total of up to {np.nanmax(arrays['dummy_total']):.3f}; "
-            "the intervals are widened by that bias."
+            f"eFAST gives a dummy parameter a total of up to "
+            f"{np.nanmax(arrays['dummy_total']):.3f}; the intervals are widened by that bias."
         )
     causes = failures.describe(indices.statuses, store.attributes["messages"], indices.suspects)
     if indices.dropped:
         share = indices.dropped / reading.count
         lines.append(
-            f"{indices.dropped:,} {method.axis}s ({share:.2%}) are left out for a failed run. {causes}"
+            f"{indices.dropped:,} {method.axis}s ({share:.2%}) are left out for a failed run. "
+            f"{causes}"
         )
     if redrawn := indices.statuses.get(str(Status.OK_WHEN_REDRAWN.value)):
         lines.append(f"{redrawn:,} runs failed, and their curves were drawn again. {causes}")
@@ -118,6 +120,7 @@ def status(store: Store) -> dict[str, Any]:
                 "converged": widest.converged,
                 "convergence_index": widest.width if np.isfinite(widest.width) else None,
                 "convergence_samples": reading.count,
+                "convergence_transform": reading.transform,
                 "lagging": widest.where,
                 "samples_left_out": indices.dropped,
                 "predict_failure": indices.suspects,

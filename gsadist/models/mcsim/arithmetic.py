@@ -17,7 +17,8 @@ _TEMPLATES = {
     "lnGamma": "lgamma({0})",
     "and": "({0} and {1})",
     "CDFNormal": f"(0.5 * erfc(-{{0}} / {math.sqrt(2)!r}))",
-    "lnDFNormal": f"(-{math.log(2 * math.pi) / 2!r} - log({{2}}) - 0.5 * (({{0}} - {{1}}) / {{2}})**2)",
+    "lnDFNormal": f"(-{math.log(2 * math.pi) / 2!r}"
+    " - log({2}) - 0.5 * (({0} - {1}) / {2})**2)",
 }
 
 

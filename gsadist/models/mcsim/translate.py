@@ -120,7 +120,7 @@ class _Translation:
             self.initial.setdefault(name, "0.0")
 
     def _global(self, statement: Any) -> None:
-        target, value = [*statement.children, None][:2]
+        target, value = statement.children[0], [*statement.children, None][1]
         if target.data == "rate":
             raise InputError("dt() can be assigned only in Dynamics.")
         for name, index in _targets(target):

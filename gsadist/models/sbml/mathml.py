@@ -13,6 +13,9 @@ from gsadist.models.expressions import MAX_LENGTH
 AVOGADRO = 6.02214179e23
 
 
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+
+
 def _types(prefix: str, **table: Any) -> dict[int, Any]:
     return {getattr(libsbml, f"AST_{prefix}{name}"): value for name, value in table.items()}
 
@@ -23,8 +26,8 @@ _TEMPLATES = {
     **_types("LOGICAL_", NOT="(not {0})", IMPLIES="(not {0} or {1})"),
     **_types(
         "FUNCTION_",
-        **{name.upper(): f"{name}({{0}})" for name in ["abs", "exp", "floor", "sin", "cos", "tan", "sinh", "cosh", "tanh"]},
-        **{f"ARC{name.upper()}": f"a{name}({{0}})" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+        **{name.upper(): f"{name}({{0}})" for name in ("abs", "exp", "floor", *_TRIGONOMETRIC)},
+        **{f"ARC{name.upper()}": f"a{name}({{0}})" for name in _TRIGONOMETRIC},
         SEC="(1 / cos({0}))", CSC="(1 / sin({0}))", COT="(1 / tan({0}))",
         SECH="(1 / cosh({0}))", CSCH="(1 / sinh({0}))", COTH="(1 / tanh({0}))",
         ARCSEC="acos(1 / {0})", ARCCSC="asin(1 / {0})", ARCCOT="atan(1 / {0})",

@@ -211,7 +211,7 @@ class _Translation:
         }
 
     def run(self) -> dict[str, Any]:
-        states, rates, locked = {}, {}, {}
+        states, rates, locked = (dict[str, str]() for _ in range(3))
         definitions = {self.name(r): self._law(r, self.now) for r in self.reactions}
         for sid in [*self.values, *self.species]:
             name, home = self.name(sid), self.divisor(sid)
