@@ -92,6 +92,7 @@ class Function:
         self._numbers = count()
         self._label = "entry"
         self._block_start = 0
+        self._held: dict[Node, str] = {}
 
     def __str__(self) -> str:
         wide = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
@@ -125,37 +126,52 @@ class Function:
 
         With `together`, nothing is stored until everything has been read.
         """
-        values: dict[Node, str] = {}
-        masks: dict[Node, str] = {}
+        values, masks, stores = dict(self._held), dict[Node, str](), []
+        for place, root in targets:
+            stores.append((place, self._evaluate(root, places, values, masks)))
+            if not together:
+                self._store(*stores.pop())
+        for place, value in stores:
+            self._store(place, value)
+
+    def _evaluate(
+        self,
+        root: Node,
+        places: Mapping[Node, Place],
+        values: dict[Node, str],
+        masks: dict[Node, str],
+    ) -> str:
+        """`values` and `masks`, for comparisons, hold what is already computed."""
 
         def operand(node: Node) -> str:
             if node in values:
                 return values[node]
             if node in masks:
-                return self.value(f"select {MASK} {masks[node]}, {VECTOR} {_splat(1)}, "
-                                  f"{VECTOR} zeroinitializer")  # fmt: skip
+                return self._select(masks[node], _splat(1), "zeroinitializer")
             return _splat(node.value) if node.op == "number" else self.load(places[node])
 
         def ready(node: Node) -> bool:
             return node in values or node in masks or node in places or node.op == "number"
 
-        stores = []
-        for place, root in targets:
-            for node in walk([root], ready):
-                if ready(node):
-                    continue
-                if node.op == "select":
-                    test = masks.get(node.args[0]) or self._nonzero(operand(node.args[0]))
-                    values[node] = self._select(test, *map(operand, node.args[1:]))
-                else:
-                    result = self._operation(node, operand)
-                    (masks if node.op in COMPARISONS else values)[node] = result
-                self._cut_long_block()
-            stores.append((place, operand(root)))
-            if not together:
-                self._store(*stores.pop())
-        for place, value in stores:
-            self._store(place, value)
+        for node in walk([root], ready):
+            if ready(node):
+                continue
+            if node.op == "select":
+                test = masks.get(node.args[0]) or self._nonzero(operand(node.args[0]))
+                values[node] = self._select(test, *map(operand, node.args[1:]))
+            else:
+                result = self._operation(node, operand)
+                (masks if node.op in COMPARISONS else values)[node] = result
+            self._cut_long_block()
+        return operand(root)
+
+    def hold(self, nodes: Iterable[Node], places: Mapping[Node, Place]) -> None:
+        """Compute these here, and reuse their values until `release`."""
+        for node in nodes:
+            self._held[node] = self._evaluate(node, places, dict(self._held), {})
+
+    def release(self) -> None:
+        self._held = {}
 
     @contextmanager
     def loop(self, length: int) -> Iterator[str]:

@@ -33,6 +33,27 @@ def hoist(roots: Sequence[Node]) -> list[Node]:
     return [_total(forms[root]) for root in roots]
 
 
+def separate(roots: Sequence[Node]) -> list[tuple[Node, Node]]:
+    """Each root as the sum of a part that is linear in the states, and the rest."""
+    parts: dict[Node, tuple[Node, Node]] = {}
+    for node in walk(roots, _constant):
+        apply, zero, first = node.graph.apply, node.graph.number(0), node.args[:1]
+        if _constant(node) or (node.op == "leaf" and node.tier == Tier.STATE):
+            parts[node] = node, zero
+        elif node.op in ("add", "sub", "neg"):
+            linear, rest = zip(*(parts[arg] for arg in node.args), strict=True)
+            parts[node] = apply(node.op, *linear), apply(node.op, *rest)
+        elif node.op == "select" and _constant(first[0]):
+            linear, rest = zip(*(parts[arg] for arg in node.args[1:]), strict=True)
+            parts[node] = first[0].select(*linear), first[0].select(*rest)
+        elif node.op == "mul" and any(map(_constant, node.args)):
+            factor, term = sorted(node.args, key=lambda arg: arg.tier)
+            parts[node] = factor * parts[term][0], factor * parts[term][1]
+        else:
+            parts[node] = zero, node
+    return [parts[root] for root in roots]
+
+
 def _constant(node: Node) -> bool:
     return node.tier <= Tier.SEGMENT
 

@@ -4,7 +4,8 @@ Each node is computed by the kernel of its own tier and kept in a slot for the f
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 from gsadist.models.graph import Node, Tier, substitute, walk
@@ -15,6 +16,8 @@ from gsadist.solver.system import System
 from gsadist.solver.vectormath import rough_power, rough_reciprocal, vectorise
 
 STAGES = len(rodas5p.NODES)
+#: The stages of a block read all earlier stages in one pass, since loads cost more than arithmetic.
+_BLOCKS = ((0, 1), (2, 3), (4, 5), (6, 7))
 #: Linear algebra beyond this many operations runs from a table, since it would compile slowly.
 _MOST_UNROLLED = 12_000
 _SAFETY, _LEAST_GROWTH, _MOST_GROWTH = 0.85, 0.1, 8.0
@@ -165,54 +168,98 @@ class Kernels:
         )
         function.assign([(slots.H_TAKEN, length), (slots.T_BEFORE, t)], self.places)
 
-        u, extra = (self._leaves(name, n, Tier.STAGE) for name in ("argument", "extra"))
-        k = [self._leaves(("k", s), n, Tier.STAGE) for s in range(STAGES)]
-        stage_time, drift_weight = self._leaves("stage", 2, Tier.STAGE)
         (inverse_h,) = self._leaves("inverse h", 1, Tier.STATE)
         function.assign([(self.places[inverse_h], 1 / h)], self.places)
+        z = [self._leaves(("z", s), n, Tier.STAGE) for s in range(STAGES)]
         if n:
-            self._stage(function, u, extra, stage_time, drift_weight, inverse_h)
-        for s in range(STAGES if n else 0):
-            targets = [(stage_time, t + rodas5p.NODES[s] * h), (drift_weight, rodas5p.D[s] * h)]
-            function.assign([(self.places[leaf], value) for leaf, value in targets], self.places)
-            with function.loop(n) as i:
-                row = function.pointer(("%work", i))
-                y, argument, *ks = (
-                    self._at((row, self.slot(column[0]))) for column in (system.states, u, *k[:s])
-                )
-                # The last two arguments are each the one before plus its k.
-                new = argument + ks[-1] if s >= STAGES - 2 else _dot(rodas5p.A[s], ks, y)
-                pull = _dot(rodas5p.C[s], ks, self.graph.number(0)) * inverse_h
-                places = [(row, self.slot(u[0])), (row, self.slot(extra[0]))]
-                function.assign(zip(places, (new, pull), strict=True), self.places, together=True)
-            function.call("stage", function.pointer(self.places[k[s][0]]))
-        self._conclude(function, u, k, lands=h >= left)
+            self._stages(function, z, inverse_h)
+        self._conclude(function, z, lands=h >= left)
+
+    def _stages(self, function: Function, z: list[list[Node]], inverse_h: Node) -> None:
+        system, h, zero = self.system, self._at(slots.H_TAKEN), self.graph.number(0)
+        linear = self._leaves("linear", len(system.states), Tier.STATE)
+        moves = self._leaves("move", len(system.curved), Tier.STAGE)
+        stage_time, drift_weight = self._leaves("stage", 2, Tier.STAGE)
+        self._stage(function, linear, moves, stage_time, drift_weight, inverse_h)
+        for block in _BLOCKS:
+            for s in block:
+                values = system.time + rodas5p.NODES[s] * h, rodas5p.D[s] * h
+                places = map(self.slot, (stage_time, drift_weight))
+                function.assign(zip(places, values, strict=True), self.places)
+                with self._rows(function, moves, *z[:s]) as (move, *earlier):
+                    moved = _dot(rodas5p.MOVE[s][:s], earlier, zero)
+                    function.assign([(self.places[move], moved)] if moves else [], self.places)
+                if s == block[0]:
+                    self._pull(function, z, linear, block, range(s), inverse_h)
+                elif any(rodas5p.PULL[s]):
+                    self._pull(function, z, z[s], [s], range(block[0], s), inverse_h)
+                function.call("stage", function.pointer(self.places[z[s][0]]))
+
+    def _pull(
+        self,
+        function: Function,
+        z: list[list[Node]],
+        start: list[Node],
+        stages: Sequence[int],
+        sources: range,
+        inverse_h: Node,
+    ) -> None:
+        """Set the right-hand side of each of `stages` to `start` plus its share of `sources`."""
+        weights = {s: [rodas5p.PULL[s][j] * inverse_h for j in sources] for s in stages}
+        function.hold([weight for row in weights.values() for weight in row], self.places)
+        with self._rows(function, start, *z) as (first, *row):
+            function.hold([first, *(row[j] for j in sources)], self.places)
+            sides = {s: _dot(weights[s], [row[j] for j in sources], first) for s in stages}
+            function.assign([(self.places[row[s]], sides[s]) for s in stages], self.places)
+        function.release()
+
+    @contextmanager
+    def _rows(self, function: Function, *columns: list[Node]) -> Iterator[list[Node]]:
+        """Loop down the first column; yields each column's entry in the row."""
+        if not columns[0]:
+            yield [self._at(slots.ZERO)] * len(columns)
+            return
+        with function.loop(len(columns[0])) as i:
+            row = function.pointer(("%work", i))
+            yield [self._at((row, self.slot(column[0]))) for column in columns]
 
     def _stage(
         self,
         step: Function,
-        u: list[Node],
-        extra: list[Node],
+        linear: list[Node],
+        moves: list[Node],
         stage_time: Node,
         drift_weight: Node,
         inverse_h: Node,
     ) -> None:
-        """Emit the function for one stage, and into `step` the factorisation that it reads."""
+        """Emit the function that completes a stage's right-hand side and solves it in place.
+
+        The factorisation and the linear part of the rates go into `step`.
+        """
         system, zero = self.system, self.graph.number(0)
-        rates, index = list(system.rates.values()), {x: i for i, x in enumerate(system.states)}
-        jacobian = gradients(rates, [*system.states, system.time])
-        drift = vectorise(_sanitise(row.pop(system.time, zero)) for row in jacobian)
-        pattern = [(i, index[state]) for i, row in enumerate(jacobian) for state in row]
-        entries = vectorise(_sanitise(entry) for row in jacobian for entry in row.values())
-        plan = lu.plan(len(rates), pattern)
+        index = {x: i for i, x in enumerate(system.states)}
+        straight, rates = zip(*(system.parts[state] for state in system.states), strict=True)
+        slopes = gradients(rates, [*system.curved, system.time])
+        entries = iter(vectorise(_sanitise(entry) for row in slopes for entry in row.values()))
+        slopes = [{x: next(entries) for x in row} for row in slopes]
+        drift = [row.pop(system.time, zero) for row in slopes]
+        jacobian = {
+            (i, index[x]): one.get(x, zero) + other.get(x, zero)
+            for i, (one, other) in enumerate(zip(gradients(straight, index), slopes, strict=True))
+            for x in one | other
+        }
+        plan = lu.plan(len(rates), jacobian)
         cells = dict.fromkeys(plan.cells.values(), zero)
-        cells |= {plan.cells[ij]: -entry for ij, entry in zip(pattern, entries, strict=True)}
+        cells |= {plan.cells[ij]: -entry for ij, entry in jacobian.items()}
         for i in range(len(rates)):
             cells[plan.cells[i, i]] += inverse_h * (1 / rodas5p.GAMMA)
 
-        moved = dict(zip(system.states, u, strict=True)) | {system.time: stage_time}
-        f = vectorise(substitute(rates, moved))
-        sides = {i: f[i] + extra[i] + drift_weight * drift[i] for i in range(len(f))}
+        moved = {x: x + move for x, move in zip(system.curved, moves, strict=True)}
+        sides = {}
+        for i, rate in enumerate(vectorise(substitute(rates, moved | {system.time: stage_time}))):
+            sides[i] = self._at(("%k", i), Tier.STAGE) + rate + drift_weight * drift[i]
+            for x, slope in slopes[i].items():
+                sides[i] -= slope * moves[index[x]]
         stage = self.module.function("stage", arguments=", ptr noalias %k")
         tabled = len(plan.factorise) + len(plan.solve) > _MOST_UNROLLED
         if tabled:
@@ -226,31 +273,30 @@ class Kernels:
         for place, node in self._keep((root for _, root in results), Tier.STAGE):
             self.kept.get(node.tier, matrix).append((place, node))
         stage.assign(results, self.places)
+        matrix += zip(map(self.slot, linear), straight, strict=True)
         self._assign(step, sorted(matrix, key=lambda target: target[1].index), Tier.STATE)
         if tabled:
             _run_table(step, "factorise", plan.factorise, first)
             _run_table(stage, "solve", plan.solve, first)
             stage.assign([(("%k", i), self._at(first + i)) for i in sides], self.places)
 
-    def _conclude(
-        self, function: Function, u: list[Node], k: list[list[Node]], lands: Node
-    ) -> None:
+    def _conclude(self, function: Function, z: list[list[Node]], lands: Node) -> None:
         """Judge the step, keep it if it is good, and propose the next."""
         system, apply, zero = self.system, self.graph.apply, self.graph.number(0)
         rtol, weight = self._at(slots.RTOL), self._at(slots.INTERPOLATES) * _INTERPOLANT_WEIGHT
         targets: Targets = []
         sums = [zero] * 4  # several, so that the additions overlap
         for i, state in enumerate(system.states):
-            error, new = k[-1][i], u[i] + k[-1][i]
+            error, new = z[-1][i] - z[-2][i], state + z[-1][i]
             if state in self.dense:
-                column = [stage[i] for stage in k]
-                terms = [state, *(_dot(row, column, zero) for row in rodas5p.H)]
+                column = [stage[i] for stage in z]
+                terms = [state, *(_dot(row, column, zero) for row in rodas5p.BEND)]
                 targets += zip(map(self.slot, self.dense[state]), terms, strict=True)
                 error = abs(error) + weight * abs(terms[-1])
             size = (abs(new) < abs(state)).select(abs(state), abs(new))
             scaled = error * rough_reciprocal(system.tolerance(state) + rtol * size)
             sums[i % 4] += scaled * scaled
-        norm = reduce(Node.__add__, sums) * (1 / max(len(u), 1)) + 1e-30
+        norm = reduce(Node.__add__, sums) * (1 / max(len(z[0]), 1)) + 1e-30
         growth = norm.finite().select(_SAFETY * rough_power(norm, -0.1), 0)
         growth = apply("min", _MOST_GROWTH, apply("max", _LEAST_GROWTH, growth))
         accepted, h = norm <= 1, self._at(slots.H_TAKEN)
@@ -263,17 +309,12 @@ class Kernels:
         control = [(slots.H, proposal), (slots.T, accepted.select(arrival, system.time))]
         function.assign(targets, self.places)
         function.assign([*control, (slots.ACCEPTED, accepted)], self.places, together=True)
-        if u:
-            with function.loop(len(u)) as j:
-                row = function.pointer(("%work", j))
-                y, argument, last = (
-                    self._at((row, self.slot(column[0]))) for column in (system.states, u, k[-1])
-                )
-                kept = self._at(slots.ACCEPTED).select(argument + last, y)
-                function.assign([(self.places[y], kept)], self.places)
+        with self._rows(function, system.states, z[-1]) as (y, change):
+            kept = self._at(slots.ACCEPTED).select(y + change, y)
+            function.assign([(self.places[y], kept)] if z[0] else [], self.places)
 
 
-def _dot(weights: Sequence[float], nodes: Sequence[Node], start: Node) -> Node:
+def _dot(weights: Sequence[float | Node], nodes: Sequence[Node], start: Node) -> Node:
     return sum((weight * node for weight, node in zip(weights, nodes, strict=True)), start)
 
 

@@ -6,7 +6,19 @@ With W = I / (GAMMA h) - J, stage s solves
 
 The new state is the last stage's argument plus its k, which is also the error estimate. `H` gives
 the three coefficients of the interpolant.
+
+The kernels use the same method in other variables. Split f into a part L that is linear in the
+states, with constant coefficients, and the rest g, whose Jacobian is G. With d = A[s] . k and
+z[s] = k[s] + d,
+
+    W z[s] = L(y) + g(t + NODES[s] h, y + d) - G d + PULL[s] . z / h + h D[s] dg/dt
+
+and d = MOVE[s] . z. So L is evaluated once a step, and d only for the states that g reads. The new
+state is y plus the last z, the error estimate is the last z less the one before, and `BEND` takes
+the place of `H`.
 """
+
+import numpy as np
 
 GAMMA = 0.21193756319429014
 NODES = (0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1)
@@ -114,3 +126,15 @@ H = (
         4.883087185713722,
     ),
 )
+
+
+def _square(rows: tuple[tuple[float, ...], ...]) -> np.ndarray:
+    return np.array([[*row, *[0] * (len(rows) - len(row))] for row in rows])
+
+
+def _in_z(rows: np.ndarray) -> list[list[float]]:
+    weights = rows @ np.linalg.inv(np.eye(len(A)) + _square(A))
+    return np.where(abs(weights) < 1e-12, 0, weights).tolist()
+
+
+MOVE, PULL, BEND = map(_in_z, (_square(A), _square(A) / GAMMA + _square(C), np.array(H)))

@@ -11,7 +11,7 @@ from gsadist.models.doses import Dose
 from gsadist.models.graph import Graph, Node, Tier, leaves_of, rewrite, substitute, walk
 from gsadist.models.ode import AFTER, TIME, Event, OdeModel, Scope
 from gsadist.solver.calculus import gradients
-from gsadist.solver.hoisting import hoist
+from gsadist.solver.hoisting import hoist, separate
 from gsadist.solver.switches import Switches
 
 #: Instants closer than this share of the simulated span are the same instant.
@@ -182,6 +182,12 @@ class System:
             jump.counter, jump.assign = counter, dict(zip(jump.assign, values, strict=True))
         rates = hoist(switches.freeze(substitute(self.rates.values(), {after: self.time})))
         self.rates = dict(zip(self.states, rewrite(rates, self._forgive, Tier.STATE), strict=True))
+        self.parts = dict(zip(self.states, separate(list(self.rates.values())), strict=True))
+        read = leaves_of(rest for _, rest in self.parts.values())
+        #: The states that enter some rate other than linearly. They come first.
+        self.curved = [state for state in self.states if state in read]
+        self.states.sort(key=lambda state: state not in read)
+        self.rates = {state: self.rates[state] for state in self.states}
         self.next_stop = switches.next_stop()
         # Where no stop announces a pulse, only short steps can find it.
         forced = any(map(self._may_pulse, walk(self.rates.values())))

@@ -35,7 +35,7 @@ def init(source: str, out: str | os.PathLike[str] | None = None) -> Path:
         )
     target = Path(out or f"{model.name.split('.')[0]}.toml")
     if source in cases.NAMES:
-        text = _toml(cases.study(source)).lstrip() + _ANALYSIS
+        text = as_toml(cases.study(source)).lstrip() + _ANALYSIS
     elif model.suffix in (".py", ".toml"):
         raise InputError(
             f'init takes an MCSim or SBML file. For Python, write python = "{model}:f" in [model].'
@@ -62,7 +62,7 @@ def _from_posterior(store: Path) -> str:
     record = Fit(store).as_study().record()
     if record["model"].pop("kind") != "equations":
         raise InputError("A store keeps no Python code. In Python, use fit.as_study(study).")
-    return _toml(record).lstrip()
+    return as_toml(record).lstrip()
 
 
 def _value(value: Any) -> str:
@@ -77,15 +77,15 @@ def _key(key: str) -> str:
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
 
 
-def _toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
+def as_toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
     """As people write studies, with one prior a line, which TOML libraries do not offer."""
     lines, sections = [], []
     for key, value in table.items():
         name = ".".join((*path, key))
         if isinstance(value, Mapping) and not (path and path[-1] in _INLINE):
-            sections.append(f"\n[{name}]\n{_toml(value, (*path, key))}")
+            sections.append(f"\n[{name}]\n{as_toml(value, (*path, key))}")
         elif isinstance(value, list) and not path:
-            sections += [f"\n[[{name}]]\n{_toml(entry, (key,))}" for entry in value]
+            sections += [f"\n[[{name}]]\n{as_toml(entry, (key,))}" for entry in value]
         else:
             lines.append(f"{_key(key)} = {_value(value)}\n")
     return "".join(lines + sections)
