@@ -23,8 +23,10 @@ from gsadist.models.batch import FAILED
 from gsadist.study import Study
 from gsadist.study.outputs import Section, Transform
 
-#: Tasks for each slab, at most, and the numbers that one term holds at a time.
-_TASKS, _PIECE = 64, 100_000
+#: A slab has one task a tile up to the first count, then one for several up to the second.
+_FEW_TASKS, _MOST_TASKS, _TILES_PER_TASK = 64, 2048, 32
+#: The numbers that one term holds at a time.
+_PIECE = 100_000
 #: Beyond this multiple of the pilot's range, an output's squares overflow.
 _VASTEST = 1e140
 
@@ -124,7 +126,7 @@ def indices_graph(reading: Reading) -> Delayed:
     """A lazy `Indices`."""
     store = reading.open().store
     tiles = store.tiles(reading.count)
-    size = -(-len(tiles) // _TASKS)
+    size = -(-len(tiles) // min(max(len(tiles) // _TILES_PER_TASK, _FEW_TASKS), _MOST_TASKS))
     slabs = []
     for slab in store.slabs():
         parts = [

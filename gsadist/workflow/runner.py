@@ -25,7 +25,7 @@ from gsadist.workflow.results import Results
 log = logging.getLogger("gsadist")
 
 #: One task for each chunk up to this many threads; beyond, several, to spare the scheduler.
-_THREADS_PER_CHUNK = 200
+_THREADS_PER_CHUNK = 25
 
 
 def _pilot(packed: bytes) -> Pilot:
@@ -194,7 +194,7 @@ class Runner:
     def _batches(self, todo: list[Tile], sizes: dict[Tile, int]) -> Iterator[list[Tile]]:
         """The tiles of each task, until the budget of runs is spent."""
         threads = cluster.threads(self.client) if todo else 1
-        length = max(1, min(threads // _THREADS_PER_CHUNK, len(todo) // max(4 * threads, 1)))
+        length = max(1, min(-(-threads // _THREADS_PER_CHUNK), len(todo) // max(4 * threads, 1)))
         for i in range(0, len(todo), length):
             batch = []
             for tile in todo[i : i + length]:
