@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gsadist.cases import acetaminophen, algebraic, midazolam
@@ -13,6 +14,12 @@ NAMES: dict[str, Callable[[], dict[str, Any]]] = {
     "midazolam": midazolam.study,
     **{f"algebraic-{number}": partial(algebraic.study, number) for number in (1, 2, 3)},
     "ishigami": algebraic.ishigami,
+}
+
+
+#: Bundled tables of observations.
+OBSERVATIONS = {
+    "acetaminophen-simulated": Path(__file__).parent / "data/acetaminophen-simulated.csv"
 }
 
 

@@ -72,6 +72,14 @@ def _series(layout: Layout, compounds: Sequence[str] | None) -> list[tuple[int, 
     return found if compounds else found[:_MOST_PANELS]
 
 
+def _span(ax: Any, times: Sequence[float]) -> Any:
+    """Draws an interval: a band, or a bar if there is one time."""
+    if len(times) > 1:
+        return partial(ax.fill_between, times)
+    ax.set_xticks(times)
+    return partial(ax.vlines, times, linewidth=12)
+
+
 def heatmap(
     source: Source,
     index: str | None = None,
@@ -91,11 +99,16 @@ def heatmap(
     ]
     strong = colormaps["YlGnBu"](np.linspace(0.3, 1, len(edges) - 3))
     colours = ListedColormap(["white", "#fff6c9", *strong]).with_extremes(bad="none")
-    # Metrics keep a readable width beside any number of times.
+    # Metrics, and a few undefined times, stay visible beside any number of others.
     times, count = len(layout.times), layout.shape[2]
-    x = np.cumsum([0, *[min(1, 12 / max(times, 1))] * times, *[1] * (count - times)])
+    widths = np.where(np.arange(count) < times, min(1, 12 / max(times, 1)), 1.0)
+    undefined = np.isnan(shown[shown.index]).any(axis=(0, 1, 2))
+    widths[undefined] = widths[undefined].clip(0.5 / max(undefined.sum(), 1))
+    x = np.cumsum([0, *widths])
     width = max(1.2, min(0.3 * x[-1], 5))
-    figure, axes = panels(len(series), width + 0.2, 0.19 * rows + 1.3, margin=3.4, sharey=True)
+    figure, axes = panels(
+        len(series), width + 0.2, max(0.19 * rows, 1.5) + 1.3, margin=3.4, sharey=True
+    )
     ticks = [*range(0, times, -(-times // 12) or 1), *range(times, count)]
     texts = [f"{t:.4g}" for t in layout.times] + [plain(name, 18) for name in layout.metrics] or [
         ""
@@ -110,6 +123,7 @@ def heatmap(
         ax.set_yticks(np.arange(rows) + 0.5, shown.labels)
         ax.set(title=title, xlabel=time_label(shown.study) if times else "", ylim=(rows, 0))
         ax.spines[:].set_visible(True)
+        ax.axvline(x[times], color="k", linewidth=0.8)
     bar = figure.colorbar(
         mesh,
         ax=axes,
@@ -122,11 +136,11 @@ def heatmap(
     bar.set_ticklabels(
         [f"{edge:g}" + " cut-off" * (edge == shown.cutoff) for edge in edges], size=9
     )
-    if np.isnan(shown[shown.index]).any():
-        undefined = Patch(
+    if undefined.any():
+        key = Patch(
             hatch="////", fc="#dddddd", ec="#888888", label="Undefined: the output does not vary"
         )
-        figure.legend(handles=[undefined], loc="outside lower right", frameon=False)
+        figure.legend(handles=[key], loc="outside lower right", frameon=False)
     return figure
 
 
@@ -158,6 +172,7 @@ def ranking(source: Source, index: str | None = None, top: int = 25, **view: Any
         label="95 % interval",
     )
     ax.axvline(shown.cutoff, color=GREY, linestyle="--", label=f"Cut-off {shown.cutoff:g}")
+    ax.set_xlim(right=1.04 * ax.get_xlim()[1])
     ax.set_yticks(y, shown.labels)
     ax.set(xlabel=f"{NAMES[shown.index]} at its largest{shown.subset}", ylim=(len(y) - 0.4, -0.6))
     places = [
@@ -193,9 +208,7 @@ def over_time(
             ax.plot(
                 times, value, **style(i), markersize=4, markevery=-(-len(times) // 12), label=label
             )
-            (ax.fill_between if len(times) > 1 else ax.vlines)(
-                times, low, high, color=style(i)["color"], alpha=0.2
-            )
+            _span(ax, times)(low, high, color=style(i)["color"], alpha=0.2)
         ax.axhline(shown.cutoff, color=GREY, linestyle="--", linewidth=1, label="Cut-off")
         ax.set(title=title, xlabel=time_label(shown.study))
     figure.supylabel(NAMES[shown.index], size=10)
@@ -266,12 +279,9 @@ def bands(source: Source, compounds: Sequence[str] | None = None) -> Figure:
     )
     figure, axes = panels(len(series), 3.3, 2.9, margin=1.2)
     for ax, (s, c, title) in zip(axes, series, strict=True):
-        q, fill = (
-            values[:, s, c],
-            ax.fill_between if len(layout.times) > 1 else partial(ax.vlines, linewidth=12),
-        )
-        fill(layout.times, q[0], q[4], color="#c6dcec", label="95 %")
-        fill(layout.times, q[1], q[3], color="#7fb8d8", label="50 %")
+        q, fill = values[:, s, c], _span(ax, layout.times)
+        fill(q[0], q[4], color="#c6dcec", label="95 %")
+        fill(q[1], q[3], color="#7fb8d8", label="50 %")
         ax.plot(
             layout.times,
             q[2],

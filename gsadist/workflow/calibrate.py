@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gsadist import cases
 from gsadist.analysis.screening import NEGLIGIBLE
 from gsadist.calibration import summaries
 from gsadist.calibration.checkpoint import FitStore
@@ -88,9 +89,9 @@ def calibrate(
 ) -> Fit:
     """Run or resume MCMC. Further keywords override the study's [calibration] table.
 
-    `data` is a DataFrame or a CSV or xlsx file. It calibrates `parameters`, or those that the
-    `screened` analysis did not find negligible, or else all. With `prior_only`, it stops after
-    checking that the priors' predictions cover the data.
+    `data` is a DataFrame, a CSV or xlsx file, or a bundled name. It calibrates `parameters`, or
+    those that the `screened` analysis did not find negligible, or else all. With `prior_only`, it
+    stops after checking that the priors' predictions cover the data.
     """
     study = load_study(study).with_analysis(seed=seed)
     with located("calibration", "."):
@@ -98,7 +99,9 @@ def calibrate(
             **{k: x for k, x in calibration.items() if x is not None}
         )
     study, location = study.replace(calibration=options), Location(store)
-    observations = read_observations(data, study)
+    observations = read_observations(
+        cases.OBSERVATIONS.get(data, data) if isinstance(data, str) else data, study
+    )
     names = _chosen(study, observations, parameters, screened)
     sampler = _sampler(study, observations, names)
     if location.attributes():
