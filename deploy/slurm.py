@@ -8,7 +8,6 @@ Needs the extra `jobqueue`. The store and this environment must be on a shared f
 import argparse
 import logging
 import sys
-import tempfile
 from pathlib import Path
 
 from dask_jobqueue import SLURMCluster
@@ -32,8 +31,6 @@ def main() -> int:
     logging.getLogger("gsadist").setLevel(logging.INFO)
 
     with (
-        # Only this user can read the keys that the workers pick up from here.
-        tempfile.TemporaryDirectory(dir=Path.home(), prefix=".gsadist-") as keys,
         SLURMCluster(
             cores=args.cores,
             processes=1,  # The solver releases the GIL, and one process compiles once.
@@ -42,7 +39,7 @@ def main() -> int:
             queue=args.queue,
             interface=args.interface,
             security=True,
-            shared_temp_directory=keys,
+            shared_temp_directory=str(Path.home()),  # for the keys, which only this user can read
             scheduler_options={"dashboard_address": "127.0.0.1:0"},
             worker_extra_args=["--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
         ) as cluster,

@@ -37,9 +37,10 @@ def _by_group(fit: Fit, prior: bool) -> Figure:
                     group=group, compound=compound, time=slice(None, own.time.max())
                 )
                 ax.fill_between(
-                    curve.time, curve[0], curve[2], color=look["color"], alpha=0.2, linewidth=0
+                    curve.time, curve[0], curve[2], color=look["color"], alpha=0.12, linewidth=0
                 )
-                ax.plot(curve.time, curve[1], color=look["color"], linewidth=1)
+                for row, line in zip(curve, (":", "-", ":"), strict=True):
+                    ax.plot(curve.time, row, line, color=look["color"], linewidth=1)
             else:
                 ax.vlines(rows.time, rows.low, rows.high, look["color"], alpha=0.3, linewidth=8)
             seen, below = rows[~rows.censored], rows[rows.censored]

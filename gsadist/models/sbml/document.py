@@ -9,6 +9,8 @@ from gsadist.errors import InputError, UnsupportedError
 
 #: Packages that do not change what a model computes, or that are flattened away.
 _HARMLESS = {"comp", "layout", "render", "groups", "l3v2extendedmath"}
+#: XML needs no declaration of its encoding.
+_NO_DECLARATION = (libsbml.MissingXMLDecl, libsbml.MissingXMLEncoding)
 
 
 def open_document(path: Path) -> Any:
@@ -31,7 +33,7 @@ def open_document(path: Path) -> Any:
 
 def _raise_first_error(document: Any, path: Path) -> None:
     for error in map(document.getError, range(document.getNumErrors())):
-        if error.isError() or error.isFatal():
+        if (error.isError() or error.isFatal()) and error.getErrorId() not in _NO_DECLARATION:
             message = " ".join(error.getMessage().split())[-300:]
             raise InputError(f"{path}, line {error.getLine()}: this is not valid SBML. {message}")
 
