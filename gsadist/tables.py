@@ -80,7 +80,7 @@ class Table:
         return len(self.frame)
 
     def _match(self, cell: object) -> str:
-        name = "" if cell is None else str(cell).strip()
+        name = "" if cell is None else str(cell).strip().removeprefix("#")
         matches = self.folded.get(name.lower(), [])
         return matches[0] if name not in self.exact and len(matches) == 1 else name
 
@@ -99,6 +99,8 @@ class Table:
             if cells
             else "It is empty."
         )
+        if len(cells) == 1 and " " in cells[0]:
+            found += " Separate columns by commas, semicolons or tabs."
         return InputError(f"{self.name} has no header with {self.expected}. {found}")
 
     def _read_csv(self) -> pd.DataFrame:
@@ -147,7 +149,8 @@ class Table:
                     f"{self.name}, row {line}: there are more cells than column names. "
                     "Put quotes around a cell that holds the separator."
                 )
-            if "".join(row).strip() and row != header:
+            is_comment = row and row[0].startswith("#") and not "".join(row[1:]).strip()
+            if "".join(row).strip() and row != header and not is_comment:
                 kept.append(row[:width] + [""] * (width - len(row)))
                 lines.append(line)
         return pd.DataFrame(kept, index=lines, columns=header[:width], dtype=object)
@@ -157,11 +160,11 @@ class Table:
 
     def only(self, allowed: Iterable[str]) -> None:
         allowed = list(allowed)
-        for name in self.columns:
-            if name not in allowed:
-                raise InputError(
-                    f"{self.name} has an unknown column {name!r}. {suggest(name, allowed)}"
-                )
+        if unknown := [name for name in self.columns if name not in allowed]:
+            raise InputError(
+                f"{self.name} has an unknown column {unknown[0]!r}. {suggest(unknown[0], allowed)} "
+                f"Rename or remove {listing(unknown)}."
+            )
 
     def need(self, *names: str) -> None:
         for name in names:
@@ -247,9 +250,14 @@ def write_csv(frame: pd.DataFrame, file: IO[str] | str | os.PathLike[str], **opt
 
 def write_xlsx(sheets: dict[str, pd.DataFrame], path: str | os.PathLike[str]) -> None:
     import pandas as pd
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    def legal(cell: Any) -> Any:
+        return ILLEGAL_CHARACTERS_RE.sub(" ", cell) if isinstance(cell, str) else cell
 
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
         for name, frame in sheets.items():
+            frame = frame.rename(columns=legal).map(legal)
             frame.to_excel(writer, sheet_name=name, index=False, freeze_panes=(1, 0))
             for row in writer.sheets[name].iter_rows():
                 for cell in row:

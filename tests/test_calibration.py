@@ -186,12 +186,12 @@ def test_from_screening_to_a_fit_and_back_to_a_study(run, calibrate, observed, t
 def test_nonmem_doses_and_covariates_give_each_subject_its_own_prediction(tmp_path):
     (tmp_path / "data.csv").write_text(
         "ID,TIME,DV,AMT,EVID,MDV,CMT,RATE,II,ADDL,V\n"
-        "1,0,.,100,1,1,2,0,12,1,20\n1,6,1,.,0,0,2,.,.,.,20\n1,18,1,.,0,0,2,.,.,.,20\n1,20,.,.,0,1,2,.,.,.,20\n"
+        "1,0,3,.,0,0,2,.,.,.,20\n1,0,.,100,1,1,2,0,12,1,20\n1,12,1,.,0,0,2,.,.,.,20\n1,18,1,.,0,0,2,.,.,.,20\n1,20,.,.,0,1,2,.,.,.,20\n"
         "2,0,.,50,1,1,2,25,0,0,10\n2,4,1,.,0,0,2,.,.,.,10\n2,4,.,10,1,1,2,0,0,0,10\n2,4,<1,.,0,0,2,.,.,.,10\n"
     )
     problem = Problem(oral(), read_observations(tmp_path / "data.csv", oral()), ["CL"])
     infused = 5 * (1 - np.exp(-1)) * np.exp(-1)
-    expected = [5 * np.exp(-1.5), 5 * (np.exp(-4.5) + np.exp(-1.5)), infused, infused + 1]
+    expected = [5 * np.exp(-3), 5 * (np.exp(-4.5) + np.exp(-1.5)), infused, infused + 1]
     assert_allclose(np.exp(problem.predict(np.array([[[5.0]]]))[0][0]), expected, 1e-3)
     assert problem.censored.tolist() == [3]
 
@@ -217,6 +217,9 @@ def test_a_spreadsheets_table_reads_like_a_clean_one(tmp_path):
         (CLEAN.replace("group", "grop"), "unknown column 'grop'. Did you mean 'group'"),
         (CLEAN.replace("1.25", "-1"), "row 2: value is -1"),
         (CLEAN.split("\n")[0], "has no rows"),
+        ("#ID,TIME,DV\n1,1,1\n2,1,1\n1,2,1\n", "row 4: this ID comes back"),
+        ("ID,TIME,DV\n# a note\n1,2,1\n1,1,1\n", "row 4: TIME goes back"),
+        ("ID TIME DV\n1 1 1\n", "commas, semicolons or tabs"),
         ("time,value,V\n1,1,20\n2,1,30\n", "row 3: V changes within"),
     ],
 )
@@ -224,3 +227,33 @@ def test_faulty_observations_name_the_row_or_column(tmp_path, text, message):
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(gs.InputError, match=message):
         read_observations(tmp_path / "data.csv", oral())
+
+
+def by_position(x, t):
+    return [x[0] * np.exp(-t), x[1] + 0 * t]
+
+
+def test_a_functions_outputs_and_parameters_keep_their_positions(calibrate):
+    study = gs.Study(
+        model=by_position,
+        outputs={"compounds": ["parent", "met"], "times": [1]},
+        parameters={"a": STANDARD, "b": STANDARD},
+    )
+    data = pd.DataFrame({"compound": ["met", "parent"], "time": [2, 3], "value": 1})
+    problem = Problem(study, read_observations(data, study), ["b", "a"])
+    assert_allclose(problem.predict(np.array([[[7.0, 1.0]]]))[0][0], [np.log(7), -3])
+    fit = calibrate(study, data, parameters=["b", "a"], warmup=20, draws=10, chains=2)
+    assert list(fit.as_study(study).parameters) == ["a", "b"]
+    assert fit.status()["state"] == "finished"
+
+
+def test_a_value_that_the_model_cannot_reach_is_refused(calibrate):
+    with pytest.raises(gs.InputError, match="predicts 0 for drug at t = 0 in the group"):
+        calibrate(oral(), pd.DataFrame({"time": [0, 1], "value": [0.01, 1.5]}))
+
+
+def test_screening_leaves_out_only_what_it_found_negligible(run, calibrate, observed):
+    priors = dict(oral().parameters)
+    study = oral(calibration={"priors": {"ka": priors.pop("ka")}}, parameters=priors)
+    fit = calibrate(study, observed, screened=run(study), prior_only=True)
+    assert fit.parameters == ["CL", "V", "ka"]

@@ -251,3 +251,10 @@ def test_a_salib_problem_is_accepted_as_the_parameters(run):
     study = gs.Study(model={"outputs": {"y": "a + b"}}, parameters=problem)
     assert (study.parameters["a"].mode, study.groups) == (1, {"g": ("a", "b")})
     assert study.parameters["b"] == gs.Prior(**UNIT)
+
+
+def test_efasts_bias_does_not_keep_it_from_converging(run):
+    priors = {name: {"distribution": "lognormal", "median": 5, "cv": 0.4} for name in ("CL", "V")}
+    results = run(oral(parameters=priors), method="efast")
+    assert results.indices().dummy_total.max() > 0.05
+    assert results.converged

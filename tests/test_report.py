@@ -32,7 +32,7 @@ class Page(HTMLParser):
 def test_users_text_stays_text(run, tmp_path):
     priors = {f"x{i + 1}": UNIT | {"description": x, "unit": x} for i, x in enumerate(HOSTILE)}
     outputs = dict.fromkeys(HOSTILE, "x1 + x2 * x3")
-    results = run(formula(outputs, parameters=priors, title=HOSTILE[0]), samples=128)
+    results = run(formula(outputs, parameters=priors, title=HOSTILE[0] + "\v"), samples=128)
 
     page = Page(gs.write_report(results, tmp_path / "r.html"))
     assert [tag for tag, _ in page.tags].count("script") == 1  # the one that sorts

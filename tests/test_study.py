@@ -238,3 +238,11 @@ def test_faulty_tables_name_the_row_or_column(tmp_path, text, message):
     (tmp_path / "priors.csv").write_text(text)
     with pytest.raises(gs.InputError, match=message):
         read_table(tmp_path / "priors.csv")
+
+
+def test_an_empirical_prior_follows_its_sample():
+    sample = stats.norm.ppf((np.arange(500) + 0.5) / 500)[::-1]
+    u = np.linspace(0.01, 0.99, 50)
+    whole = gs.Prior(distribution="empirical", values=sample.tolist())
+    assert_allclose(whole.quantile(u), stats.norm.ppf(u), atol=0.005)
+    assert_allclose(whole.replace(low=0).quantile(u), stats.halfnorm.ppf(u), atol=0.01)

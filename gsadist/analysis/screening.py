@@ -49,6 +49,8 @@ def convergence(context: Context, indices: Indices) -> Convergence:
     worst = Convergence(0.0, "")
     for name in context.method.converging:
         widths = _bound(indices.arrays, name, "high") - _bound(indices.arrays, name, "low")
+        bias = sum(context.method.widening(name, indices.arrays))
+        widths -= np.broadcast_to(bias, indices.arrays[name].shape).reshape(widths.shape)
         widths = np.where(np.isnan(widths), 0, widths)
         if widths.max() > worst.width:
             factor, output = np.unravel_index(widths.argmax(), widths.shape)

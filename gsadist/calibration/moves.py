@@ -8,26 +8,27 @@ from gsadist.calibration.sampler import State
 
 
 class Team:
-    """Chains as arrays: `typical` and `groups` are normal scores, `residual` those of variances."""
+    """Chains as arrays. Scores are normal scores under the prior; `values` are logarithms."""
 
     def __init__(
         self, problem: Problem, hierarchy: Hierarchy, state: State, rng: np.random.Generator
     ):
         self.problem, self.hierarchy, self.rng, self.heat = problem, hierarchy, rng, 1.0
         self.failed = state["failed"].copy()
-        self.typical, self.log_variance, self.groups, self.residual = (
-            state[name].copy() for name in ("typical", "log_variance", "groups", "residual")
+        self.typical_scores, self.log_variance, self.group_scores, self.residual_scores = (
+            state[name].copy()
+            for name in ("typical_scores", "log_variance", "group_scores", "residual_scores")
         )
         self.refresh()
 
     def refresh(self) -> None:
         """Recompute all that follows from the state."""
-        self.spread = self.hierarchy.spread(self.typical, self.log_variance)
-        self.variances = self.problem.residual_variances(self.residual)
-        self.values, self.predicted, self.fit = self._try(self.spread, self.groups)
+        self.spread = self.hierarchy.spread(self.typical_scores, self.log_variance)
+        self.variances = self.problem.residual_variances(self.residual_scores)
+        self.values, self.predicted, self.fit = self._try(self.spread, self.group_scores)
 
     def state(self) -> State:
-        names = ("typical", "log_variance", "groups", "residual", "failed")
+        names = ("typical_scores", "log_variance", "group_scores", "residual_scores", "failed")
         return {name: getattr(self, name) for name in names}
 
     def _try(self, spread: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -52,10 +53,10 @@ class Team:
 
     def move_groups(self, axes: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Each group's whole vector; groups are independent given the population values."""
-        groups = self._informed(self.groups, axes, steps)
+        groups = self._informed(self.group_scores, axes, steps)
         values, predicted, fit = self._try(self.spread, groups)
         taken = self._accepts(self.heat * (fit - self.fit))
-        self.groups[taken], self.values[taken], self.fit[taken] = (
+        self.group_scores[taken], self.values[taken], self.fit[taken] = (
             groups[taken],
             values[taken],
             fit[taken],
@@ -66,10 +67,10 @@ class Team:
     def move_typical(self, axes: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """All typical values, with every group keeping its quantile."""
         cholesky = self.hierarchy.cholesky
-        white = self.typical @ self.hierarchy.precision @ cholesky
+        white = self.typical_scores @ self.hierarchy.precision @ cholesky
         typical = self._informed(white, axes, steps) @ cholesky.T
         spread = self.hierarchy.spread(typical, self.log_variance)
-        return self._carry(typical, self.log_variance, spread, self.groups, 0)
+        return self._carry(typical, self.log_variance, spread, self.group_scores, 0)
 
     def shift(self, change: np.ndarray, lead: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         """Typical scores and log variances by a symmetric `change`, groups keeping their quantiles.
@@ -77,11 +78,14 @@ class Team:
         Where `ridge` is not 0, a group's value instead moves by that multiple of its move in the
         parameter `lead`, as Vmax must follow Km. That shear preserves volume.
         """
-        hierarchy, k = self.hierarchy, self.typical.shape[1]
-        typical, log_variance = self.typical + change[:, :k], self.log_variance + change[:, k:]
+        hierarchy, k = self.hierarchy, self.typical_scores.shape[1]
+        typical, log_variance = (
+            self.typical_scores + change[:, :k],
+            self.log_variance + change[:, k:],
+        )
         prior = hierarchy.log_prior(typical, log_variance)
-        prior -= hierarchy.log_prior(self.typical, self.log_variance)
-        spread, groups = hierarchy.spread(typical, log_variance), self.groups
+        prior -= hierarchy.log_prior(self.typical_scores, self.log_variance)
+        spread, groups = hierarchy.spread(typical, log_variance), self.group_scores
         if (sheared := ridge != 0).any():
             moved = hierarchy.group_values(spread, groups) - self.values
             values = self.values + ridge[:, None] * moved[np.arange(len(lead)), :, lead][..., None]
@@ -104,10 +108,13 @@ class Team:
         values, predicted, fit = self._try(spread, groups)
         taken = self._accepts(self.heat * (fit - self.fit).sum(axis=1) + prior)
         if taken.any():
-            self.typical[taken], self.log_variance[taken] = typical[taken], log_variance[taken]
+            self.typical_scores[taken], self.log_variance[taken] = (
+                typical[taken],
+                log_variance[taken],
+            )
             self.values[taken], self.predicted[taken] = values[taken], predicted[taken]
             self.fit[taken], self.spread[:, taken] = fit[taken], spread[:, taken]
-            self.groups[taken] = groups[taken]
+            self.group_scores[taken] = groups[taken]
         return taken
 
     def update_population(self, slopes: np.ndarray) -> None:
@@ -115,7 +122,7 @@ class Team:
 
         `slopes` is roughly each log value's change with its score, and only sizes the steps.
         """
-        hierarchy, rng, size = self.hierarchy, self.rng, self.typical.shape
+        hierarchy, rng, size = self.hierarchy, self.rng, self.typical_scores.shape
         count = len(self.problem.groups)
         # Correlated typical values depend on each other, so one of each block moves at a time.
         free = np.ones(size[1], bool)
@@ -123,7 +130,7 @@ class Team:
             free[block] = np.arange(len(block)) == rng.integers(len(block))
         density = hierarchy.log_density(self.spread, self.values)
         for moves_typical in (True, False):
-            typical, log_variance = self.typical, self.log_variance
+            typical, log_variance = self.typical_scores, self.log_variance
             if moves_typical:
                 step = 2.4 / np.sqrt(1 + count * slopes**2 * np.exp(-log_variance))
                 change = free * step * rng.standard_normal(size)
@@ -138,22 +145,27 @@ class Team:
             spread = hierarchy.spread(typical, log_variance)
             proposed = hierarchy.log_density(spread, self.values)
             taken = self._accepts(proposed - density + prior)
-            self.typical[taken], self.log_variance[taken] = typical[taken], log_variance[taken]
+            self.typical_scores[taken], self.log_variance[taken] = (
+                typical[taken],
+                log_variance[taken],
+            )
             density[taken] = proposed[taken]
             np.copyto(self.spread, spread, where=taken[:, None])
-        self.groups = hierarchy.group_scores(self.spread, self.values)
+        self.group_scores = hierarchy.group_scores(self.spread, self.values)
 
     def update_residuals(self) -> None:
         problem, (low, high) = self.problem, self.problem.options.residual_variance
         step = 2.4 / np.sqrt(
             1 + problem.by_compound.sum(axis=0) / 2 * (0.3 * np.log(high / low)) ** 2
         )
-        residual = self.residual + step * self.rng.standard_normal(self.residual.shape)
+        residual = self.residual_scores + step * self.rng.standard_normal(
+            self.residual_scores.shape
+        )
         variances = problem.residual_variances(residual)
         new, old = (problem.log_likelihood(self.predicted, x) for x in (variances, self.variances))
         gain = self.heat * (new - old) @ problem.by_compound
-        taken = self._accepts(gain - (residual**2 - self.residual**2) / 2)
-        self.residual[taken], self.variances[taken] = residual[taken], variances[taken]
+        taken = self._accepts(gain - (residual**2 - self.residual_scores**2) / 2)
+        self.residual_scores[taken], self.variances[taken] = residual[taken], variances[taken]
         self.fit = np.where(taken[:, problem.compound], new, old) @ problem.by_group
 
     def information(self) -> tuple[np.ndarray, np.ndarray]:
@@ -180,10 +192,10 @@ class Team:
             ],
             1,
         )
-        moved = hierarchy.spread(self.typical + h, self.log_variance)
+        moved = hierarchy.spread(self.typical_scores + h, self.log_variance)
         own, shared = (
             (hierarchy.group_values(*args) - self.values) / h
-            for args in ((self.spread, self.groups + h), (moved, self.groups))
+            for args in ((self.spread, self.group_scores + h), (moved, self.group_scores))
         )
         own, shared = (
             (by_value * x[..., None] * x[..., None, :]).mean(axis=0) for x in (own, shared)

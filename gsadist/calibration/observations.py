@@ -1,8 +1,10 @@
 """Reads observations from a tidy table or a NONMEM-style one."""
 
+import logging
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from gsadist.models.graph import leaves_of
 from gsadist.models.ode import OdeModel, Scope
 from gsadist.study import Study
 from gsadist.tables import Table
+
+log = logging.getLogger("gsadist")
 
 _TIDY = ("group", "compound", "time", "value")
 _NONMEM = ("id", "dv", "amt", "evid", "mdv", "cmt", "rate", "ii", "addl", "ss")
@@ -37,6 +41,10 @@ class Observations:
     def groups(self) -> list[str]:
         return list(dict.fromkeys(self.group))
 
+    @property
+    def compounds(self) -> list[str]:
+        return list(dict.fromkeys(self.compound))
+
 
 def read_observations(source: Any, study: Study) -> Observations:
     own = [name for name in study.nominal if name not in (*_TIDY, *_NONMEM)]
@@ -57,13 +65,18 @@ def read_observations(source: Any, study: Study) -> Observations:
     return data
 
 
+def _repeats_at(dose: dict[str, Any], time: float) -> bool:
+    number = (time - dose["time"]) / dose["every"]
+    return 0 < round(number) < dose["count"] and abs(number - round(number)) < _BEFORE
+
+
 class _Reader:
     def __init__(self, table: Table, study: Study, key: str):
         self.table, self.study, self.data = table, study, Observations()
         self.groups = table.texts(key) if key in table.columns else ["all"] * len(table)
         if "" in self.groups:
             raise table.error(self.groups.index(""), f"{key} is empty.")
-        model, self.start = study.model, getattr(study.model, "start", 0.0)
+        model, self.start = study.model, study.model.start
         self.compounds = (
             model.reportable() if isinstance(model, OdeModel) else list(study.layout.compounds)
         )
@@ -71,8 +84,6 @@ class _Reader:
         if study.layout.times or study.windows or "time" in table.columns:
             table.need("time")
             self.times = table.numbers("time", required=True)
-        if (early := self.times < self.start).any():
-            raise table.error(int(early.argmax()), f"time is before the start, {self.start:g}.")
 
     def _sole_compound(self, column: str) -> str:
         if len(self.study.layout.compounds) > 1:
@@ -92,6 +103,8 @@ class _Reader:
                 f"{column} is {text}, but a lognormal error needs values above 0. Leave a missing "
                 "value empty (MCSim writes -1), and write one below a limit as <0.05.",
             )
+        if time < self.start:
+            raise self.table.error(row, f"time is before the start, {self.start:g}.")
         if compound not in self.compounds:
             known = self.study.layout.compounds
             raise self.table.error(
@@ -119,7 +132,16 @@ class _Reader:
         )
         places = table.texts("cmt") if "cmt" in table.columns else [""] * len(table)
         is_dose = (evid == 1) | ((amt != 0) & (evid == 0))
+        stays = np.array([False, *(a == b for a, b in pairwise(self.groups))])
+        is_first = np.isin(np.arange(len(table)), np.unique(self.groups, return_index=True)[1])
         for wrong, message in (
+            (~stays & ~is_first, "this ID comes back after another. Give each subject its own."),
+            (
+                stays & (np.diff(self.times, prepend=0) < 0),
+                "TIME goes back. Sort the rows, and give each occasion its own ID.",
+            ),
+            (is_dose & (self.times < self.start), f"the dose is before the start, {self.start:g}."),
+            (is_dose & (not self.study.model.states), "doses need a model given as equations."),
             (~np.isin(evid, (0, 1, 2)), "EVID must be 0, 1 or 2. Give each occasion its own ID."),
             (ss != 0, "steady-state doses (SS) are not supported. Use II and ADDL."),
             ((rate < 0) | (amt < 0), "AMT and RATE cannot be negative."),
@@ -142,20 +164,25 @@ class _Reader:
                 "duration": float(amt[row] / rate[row]) if rate[row] else 0.0,
                 "every": float(ii[row]) or 1.0,
             })  # fmt: skip
+        before_any_dose = 0
         for row, text in enumerate(table.texts("dv")):
             if is_dose[row] or evid[row] or mdv[row]:
                 continue
             time = self.times[row]
-            if later.get((self.groups[row], time), -1) > row:
-                if time == self.start and text.startswith("<"):
-                    continue  # No drug before any dose says nothing.
-                time = max(time - _BEFORE * abs(time), self.start)
+            is_trough = any(_repeats_at(dose, time) for dose in doses.get(self.groups[row], []))
+            if later.get((self.groups[row], time), -1) > row or is_trough:
+                if time == self.start:
+                    before_any_dose += 1
+                    continue
+                time -= _BEFORE * (time - self.start)
             self._observe(row, "DV", text, self._observed(row, places[row]), time)
+        if before_any_dose:
+            log.info("%d observations before the dose at the start are left out.", before_any_dose)
         self.data.doses = doses or None
         return self.data
 
     def _state(self, row: int, place: str) -> str:
-        states = list(getattr(self.study.model, "states", ()))
+        states = list(self.study.model.states)
         number = place.removesuffix(".0")
         if number.isdecimal() and 1 <= int(number) <= len(states):
             return states[int(number) - 1]
@@ -204,7 +231,7 @@ class _Reader:
         for row, value in enumerate(self.table.numbers(name).tolist()):
             if not math.isnan(value) and values.setdefault(self.groups[row], value) != value:
                 raise self.table.error(
-                    row, f"{name} changes within {self.groups[row]}. Give each value its own group."
+                    row, f"{name} changes within the group {self.groups[row]!r}. Split the group."
                 )
         if missing := [group for group in groups if group not in values]:
             raise InputError(

@@ -43,8 +43,8 @@ class Population(Sampler):
     def _first_state(self, rng: np.random.Generator) -> State:
         groups, k = len(self.problem.groups), self.k
         drawn = self.hierarchy.draw(rng, self.team_size, groups)
-        return dict(zip(("typical", "log_variance", "groups"), drawn, strict=True)) | {
-            "residual": rng.standard_normal((self.team_size, len(self.problem.compounds))),
+        return dict(zip(("typical_scores", "log_variance", "group_scores"), drawn, strict=True)) | {
+            "residual_scores": rng.standard_normal((self.team_size, len(self.problem.compounds))),
             "failed": np.zeros(1),
             # The last of these belongs to the typical values, the others to the groups.
             "information": np.zeros((groups + 1, k, k)),
@@ -77,7 +77,7 @@ class Population(Sampler):
                 state["reach"] = np.clip(
                     state["reach"] * np.exp(0.5 * (rates - _ACCEPTANCE)), 1e-3, 30
                 )
-                position = np.hstack([team.typical, team.log_variance])
+                position = np.hstack([team.typical_scores, team.log_variance])
                 state["history"] = np.concatenate([state["history"][-_HISTORY:], position[None]])
             values = (team.spread[0, :, 0], team.log_variance, np.log(team.variances), team.values)
             draws.append([*map(np.exp, values), team.fit.sum(axis=1)])
@@ -122,7 +122,12 @@ class Population(Sampler):
         fit = team.heat * team.fit.sum(axis=1)
         lost = fit < fit.max() - 20 - 2 * np.sqrt(team.values[0].size)
         if lost.any():
-            for x in (team.typical, team.log_variance, team.groups, team.residual):
+            for x in (
+                team.typical_scores,
+                team.log_variance,
+                team.group_scores,
+                team.residual_scores,
+            ):
                 x[lost] = x[fit.argmax()]
             team.refresh()
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gsadist.calibration.problem import Problem
 from gsadist.calibration.sampler import Sampler, State
-from gsadist.errors import InputError
+from gsadist.errors import InputError, listing
 
 MOST_RHAT, LEAST_ESS = 1.01, 400
 QUANTILES = (0.025, 0.5, 0.975)
@@ -59,13 +59,28 @@ def _quantiles(x: np.ndarray) -> np.ndarray:
 
 
 def _curves(problem: Problem, values: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-    start = getattr(problem.study.model, "start", 0.0)
-    if problem.times[-1] == start:
+    predictor, start = problem.predict, problem.study.model.start
+    if not predictor.is_continuous or predictor.times[-1] == start:
         return {}, {}
-    times = np.union1d(np.linspace(start, problem.times[-1], _CURVE_POINTS), problem.times)
-    curves = _quantiles(problem.curves(values[:_CURVE_DRAWS], times))
-    coords = {"group": problem.groups, "compound": problem.compounds, "time": times}
+    times = np.union1d(np.linspace(start, predictor.times[-1], _CURVE_POINTS), predictor.times)
+    curves = _quantiles(predictor.curves(values[:_CURVE_DRAWS], times))
+    coords = {"group": problem.groups, "compound": predictor.compounds, "time": times}
     return {"curve": (("quantile", *coords), curves)}, coords
+
+
+def _refuse_unreachable(problem: Problem, predicted: np.ndarray) -> None:
+    """One value that no parameters can explain would pass for a vast residual error."""
+    data = problem.data
+    lost = ~(predicted > np.log(2 * problem.predict.least)).any(axis=0) & ~np.array(data.censored)
+    if lost.any():
+        places = [
+            f"{data.compound[i]} at t = {data.time[i]:g} in the group {data.group[i]!r}"
+            for i in np.flatnonzero(lost)
+        ]
+        raise InputError(
+            f"Whatever its parameters, the model predicts 0 for {listing(places, 5)}. Is a dose "
+            "missing? Otherwise remove those values, or write them as below a limit, as <0.05."
+        )
 
 
 def prior_predictions(sampler: Sampler) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -77,6 +92,7 @@ def prior_predictions(sampler: Sampler) -> tuple[dict[str, Any], dict[str, Any]]
     predicted = problem.predict(values)[0]
     if np.isnan(predicted).all(axis=0).any():
         raise InputError("Every solve failed under the priors. Try the model with `simulate`.")
+    _refuse_unreachable(problem, predicted)
     curves, coords = _curves(problem, values)
     variables = {"prediction": (("quantile", "observation"), np.exp(_quantiles(predicted)))}
     return variables | curves, coords | {"quantile": QUANTILES}

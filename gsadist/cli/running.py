@@ -115,7 +115,7 @@ def calibrate(study: str, data: str, store: str, parameters: str | None, **optio
     fit = gs.calibrate(study, data, store, parameters=names, **options)
     if fit.has_draws:
         shell.print_frame(fit.summary(), "{:.4g}")
-        log.info("%s solves failed and were rejected.", f"{fit.status()['failed_solves']:,}")
+        shell.say(fit.notes())
     log.info("For plots: gsadist report %s --out FILE.html", store)
     shell.exit_if_short(fit.shortfall)
 
@@ -131,17 +131,8 @@ def calibrate(study: str, data: str, store: str, parameters: str | None, **optio
 def confirm(screened: str, **options: Any) -> None:
     """Measure the variance lost by fixing all negligible parameters at once."""
     results = gs.confirm(screened, **options)
-    table = results.table()
-    shell.write_frame(table)
-    if table.total.notna().any():
-        worst = table.total.idxmax()
-        log.info(
-            "Fixing them loses at most %.1f %% of any output's variance (95 %% interval up to "
-            "%.1f %%), for %s.",
-            100 * table.total[worst],
-            100 * table.total_high.max(),
-            results.reading().open().view.layout.describe(worst),
-        )
+    shell.write_frame(results.table())
+    shell.say(results.notes())
 
 
 @click.command()

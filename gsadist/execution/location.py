@@ -30,6 +30,8 @@ Variables = Mapping[str, tuple[Sequence[str], Any]]
 
 class Location:
     def __init__(self, store: StorePath):
+        if not isinstance(store, str | os.PathLike):
+            raise InputError(f"Expected a store's path or URL, not {type(store).__name__}.")
         url = os.fspath(store)
         self.path: str
         self.is_local = "://" not in url or url.startswith("file://")

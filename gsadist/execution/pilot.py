@@ -151,7 +151,7 @@ def run_pilot(study: Study) -> Pilot:
     pilot.used, pilot.seconds_per_run, pilot.failed = model.used, seconds, int(batch.failed.sum())
     if pilot.tolerances not in (None, first):
         started = time.perf_counter()
-        model(rows, pilot.tolerances or first, retry=False)
+        model(rows, pilot.tolerances or first, fallback=False)
         pilot.seconds_per_run = (time.perf_counter() - started) / len(rows)
     return pilot
 
@@ -197,10 +197,13 @@ def _tighten(
         if (steps, is_reference) not in solved:
             x, tolerances = nudged if is_reference else rows, first.tightened(steps)
             # Tolerances below a model's rounding error fail slowly, so a few rows go first.
-            if steps > _REFERENCE + 1 and model(x[:8], tolerances, retry=False).failed.mean() > 0.5:
+            if (
+                steps > _REFERENCE + 1
+                and model(x[:8], tolerances, fallback=False).failed.mean() > 0.5
+            ):
                 values = np.full((len(x), *nominal.shape), np.nan)
             else:
-                batch = model(x, tolerances, retry=False)
+                batch = model(x, tolerances, fallback=False)
                 is_retried = batch.failed.mean() > 0.5 and steps <= _REFERENCE + 1
                 values = (model(x, tolerances) if is_retried else batch).values
             solved[steps, is_reference] = values

@@ -42,10 +42,10 @@ class Simulator:
     #: Whether results depend on tolerances.
     integrates = False
 
-    def __call__(self, rows: np.ndarray, tolerances: Tolerances, *, retry: bool = True) -> Batch:
-        """With `retry`, runs that the fast solver cannot finish go to SciPy."""
+    def __call__(self, rows: np.ndarray, tolerances: Tolerances, *, fallback: bool = True) -> Batch:
+        """With `fallback`, runs that the fast solver cannot finish go to SciPy."""
         count = len(self.study.variants)
-        batches = [self._variant(i, rows, tolerances, retry) for i in range(count)]
+        batches = [self._variant(i, rows, tolerances, fallback) for i in range(count)]
         values = [batch.values for batch in batches]
         batch = Batch(
             np.stack(values, axis=1) if count > 1 else values[0][:, None],
@@ -62,7 +62,7 @@ class Simulator:
             )
         return batch
 
-    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, retry: bool) -> Batch:
+    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
         raise NotImplementedError
 
     def tolerances(
@@ -100,10 +100,10 @@ class _Equations(Simulator):
             self.compiled.append(CompiledModel(complete, doses, study.request(varied)))
         self.integrates = any(model.states for model in self.compiled)
 
-    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, retry: bool) -> Batch:
+    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
         model = self.compiled[i]
         scales = np.array([tolerances.scales.get(state, 1.0) for state in model.states])
-        return model.solve(rows, tolerances.rtol, tolerances.atol * scales, fallback=retry).batch
+        return model.solve(rows, tolerances.rtol, tolerances.atol * scales, fallback=fallback).batch
 
     @cached_property
     def used(self) -> list[bool]:
@@ -139,7 +139,7 @@ class _Equations(Simulator):
         # A model with guards such as max(A, 1e-15) chatters if it is resolved below them.
         for least in (0, 1e-6, 1e-3, 1):
             scales = {state: float(f"{max(scale, least):.1e}") for state, scale in scales.items()}
-            trial = self(rows[:1], Tolerances(DEFAULT_RTOL, DEFAULT_ATOL, scales), retry=False)
+            trial = self(rows[:1], Tolerances(DEFAULT_RTOL, DEFAULT_ATOL, scales), fallback=False)
             if trial.status[0] != Status.STEP_LIMIT:
                 break
         return scales
@@ -161,7 +161,7 @@ class _Function(Simulator):
     def payloads(self) -> list[bytes]:
         return [isolation.pack(caller) for caller in self.callers]
 
-    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, retry: bool) -> Batch:
+    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
         if list(self.varied) != self.names:
             full = np.tile([self.study.nominal[name] for name in self.names], (len(rows), 1))
             full[:, [self.names.index(name) for name in self.varied]] = rows

@@ -25,13 +25,11 @@ _RECHECKED, _MOST_RECHECKED = 4, 8
 @dataclass
 class Tally:
     runs: int = 0
-    failed: int = 0
     seconds: float = 0.0
     messages: dict[int, str] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.runs += other.runs
-        self.failed += other.failed
         self.seconds += other.seconds
         self.messages = other.messages | self.messages
 
@@ -81,7 +79,7 @@ def _evaluate(store: Store, model: Simulator, rows: Arrays, tally: Tally) -> tup
         started = time.perf_counter()
         batch = model(x.reshape(-1, x.shape[-1]), store.tolerances or Tolerances(0, 0, {}))
         seconds = time.perf_counter() - started
-        tally.add(Tally(len(batch.status), int(batch.failed.sum()), seconds, batch.messages))
+        tally.add(Tally(len(batch.status), seconds, batch.messages))
         batch.values[batch.failed] = np.nan
         values[name] = batch.values.reshape(*x.shape[:-1], *store.layout.shape)
         status[name] = batch.status.reshape(x.shape[:-1])

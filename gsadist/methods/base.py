@@ -78,6 +78,10 @@ class Method(ABC):
         """Indices with `_low` and `_high`, from each block's sums of terms and count of units."""
         return bootstrap.intervals(self.estimate, sums, counts, self.seed)
 
+    def widening(self, name: str, indices: Arrays) -> tuple[Any, Any]:
+        """How far a known bias has moved an interval's ends, which more runs do not change."""
+        return 0, 0
+
     def block_length(self, count: int) -> int:
         return bootstrap.block_length(count)
 

@@ -121,15 +121,16 @@ class Efast(Method):
                 half = stdtrit(len(x) - 1, (1 + LEVEL) / 2) * x.std(axis=0, ddof=1) / len(x) ** 0.5
             mean = x.mean(axis=0)
             indices |= {name: mean, f"{name}_low": mean - half, f"{name}_high": mean + half}
-        if "dummy_total" in indices:
-            floor = indices["dummy_total"]
-            indices["total_low"] = indices["total_low"] - np.fmax(
-                floor, indices["dummy_total_high"]
-            )
-            indices["main_low"] = indices["main_low"] - floor
-            # Power beyond the last harmonic is missed in proportion to the effect.
-            for name in ("main", "total"):
-                indices[f"{name}_high"] = indices[f"{name}_high"] + floor * np.sqrt(
-                    indices["total"].clip(0)
-                )
+        for name in self.reported:
+            below, above = self.widening(name, indices)
+            indices[f"{name}_low"] = indices[f"{name}_low"] - below
+            indices[f"{name}_high"] = indices[f"{name}_high"] + above
         return indices
+
+    def widening(self, name: str, indices: Arrays) -> tuple[Any, Any]:
+        if "dummy_total" not in indices:
+            return 0, 0
+        floor = indices["dummy_total"]
+        below = np.fmax(floor, indices["dummy_total_high"]) if name == "total" else floor
+        # Power beyond the last harmonic is missed in proportion to the effect.
+        return below, floor * np.sqrt(indices["total"].clip(0))

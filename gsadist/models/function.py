@@ -12,7 +12,7 @@ from functools import partial
 from numbers import Real
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -23,17 +23,26 @@ from gsadist.models.calling import TIME_ARGUMENTS, Caller
 from gsadist.schema import Record
 
 
-class OutsideModel(Record):
-    """A simulator that gsadist cannot call. `name` tells one version of it from another."""
+class _Opaque(Record):
+    """A model whose equations gsadist does not see."""
 
-    name: str
+    start: ClassVar[float] = 0.0
+    states: ClassVar[dict[str, str]] = {}
+    #: A function's defaults, and values fixed by `set`.
+    parameters: dict[str, int | float] = {}
     units: dict[str, str] = {}
 
     def nominal(self, given: Mapping[str, float] | None = None) -> dict[str, float]:
-        return dict(given or {})
+        return self.parameters | dict(given or {})
 
 
-class FunctionModel(Record):
+class OutsideModel(_Opaque):
+    """A simulator that gsadist cannot call. `name` tells one version of it from another."""
+
+    name: str
+
+
+class FunctionModel(_Opaque):
     """`function` is absent when the model comes from a store, which keeps only its `digest`."""
 
     name: str
@@ -43,15 +52,9 @@ class FunctionModel(Record):
     arguments: tuple[str, ...] | None
     takes_any: bool = False
     time_argument: str | None = None
-    #: Defaults from the signature, and values fixed by `set`.
-    parameters: dict[str, int | float] = {}
     required: tuple[str, ...] = ()
     vectorized: bool = False
     timeout: float = Field(600, gt=0)
-    units: dict[str, str] = {}
-
-    def nominal(self, given: Mapping[str, float] | None = None) -> dict[str, float]:
-        return self.parameters | dict(given or {})
 
     def check(self, varied: Sequence[str]) -> None:
         if self.arguments is None:

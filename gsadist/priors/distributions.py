@@ -27,9 +27,9 @@ FORMS: dict[str, list[tuple[str, ...]]] = {
     "gamma": [("shape", "scale"), ("shape", "rate"), ("mean", "sd"), ("mean", "cv")],
     "bernoulli": [("p",)],
     "discrete": [("values",), ("values", "probabilities")],
+    "empirical": [("values",)],
 }  # fmt: skip
 _POSITIVE = ("sd", "cv", "sdlog", "median", "alpha", "beta", "shape", "scale", "rate")
-_MOST_CLASSES = 50
 #: Keys that describe a prior without changing it.
 NOTES = {"unit", "source", "description"}
 
@@ -99,12 +99,12 @@ class Prior(Record):
 
     @property
     def rarest(self) -> float:
-        """The least probability of a value; 1 if there are too many for any one to stand out."""
+        """The least probability of one of its values; 1 if it is continuous."""
         if not self.is_discrete:
             return 1.0
         values, cumulative = self._steps
         shares = np.bincount(np.unique(values, return_inverse=True)[1], np.diff([0, *cumulative]))
-        return float(shares.min()) if len(shares) <= _MOST_CLASSES else 1.0
+        return float(shares.min())
 
     def __str__(self) -> str:
         return f"{self.distribution}({', '.join(f'{k}={v}' for k, v in self.numbers.items())})"
@@ -198,6 +198,8 @@ class Prior(Record):
             return Family(lambda x: (x - low) / (high - low), lambda u: low + (high - low) * u)
         if self.distribution.endswith("triangular"):
             return _triangular(*(self._scaled(given[key]) for key in ("low", "mode", "high")))
+        if self.distribution == "empirical":
+            return _empirical(np.sort(given["values"]))
         from scipy import special
 
         if self.distribution.endswith("normal"):
@@ -235,6 +237,15 @@ def _triangular(low: float, mode: float, high: float) -> Family:
 
     # The bounds are the support, so the distribution function is only asked about its two ends.
     return Family(lambda x: x >= high, quantile)
+
+
+def _empirical(values: np.ndarray) -> Family:
+    if len(set(values)) < 2:
+        raise InputError("An empirical prior needs two or more different `values`.")
+    knots = (np.arange(len(values)) + 0.5) / len(values)
+    return Family(
+        lambda x: np.interp(x, values, knots, 0, 1), lambda u: np.interp(u, knots, values)
+    )
 
 
 def _moments(given: dict[str, float]) -> tuple[float, float]:

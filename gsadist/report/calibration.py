@@ -8,14 +8,10 @@ from matplotlib.ticker import MaxNLocator
 from gsadist.errors import InputError
 from gsadist.execution.location import StorePath
 from gsadist.report.canvas import COLOURS, GREY, Figure, panels, plain, style, time_label, with_unit
-from gsadist.workflow.fit import Fit
+from gsadist.workflow.fit import Fit, open_fit
 
 Source = Fit | StorePath
 _MOST_GROUPS, _MOST_PARAMETERS = 24, 60
-
-
-def _open(source: Source) -> Fit:
-    return source if isinstance(source, Fit) else Fit(source)
 
 
 def _by_group(fit: Fit, prior: bool) -> Figure:
@@ -64,18 +60,20 @@ def _by_group(fit: Fit, prior: bool) -> Figure:
 
 def prior_check(source: Source) -> Figure:
     """Observations against the predictions of the priors alone."""
-    return _by_group(_open(source), prior=True)
+    return _by_group(open_fit(source), prior=True)
 
 
 def fits(source: Source) -> Figure:
     """Observations against the posterior's predictions, for each group."""
-    return _by_group(_open(source), prior=False)
+    return _by_group(open_fit(source), prior=False)
 
 
 def observed_predicted(source: Source) -> Figure:
     """Observed against predicted, and the residuals over time."""
-    fit = _open(source)
+    fit = open_fit(source)
     table = fit.predictions().query("not censored")
+    if table.empty:
+        raise InputError("Every observation is below its limit, so there are no residuals.")
     figure, (left, right) = panels(2, 3.8, 3.6, margin=1.4)
     for i, (compound, rows) in enumerate(table.groupby("compound", sort=False)):
         left.hlines(rows.value, rows.low, rows.high, style(i)["color"], alpha=0.3)
@@ -99,7 +97,7 @@ def observed_predicted(source: Source) -> Figure:
 
 def _scaled(fit: Fit, parameters: Sequence[str] | None) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """Each parameter's label, prior quantiles and draws, as powers of ten if it is log-scaled."""
-    priors, scaled = fit.study.parameters | fit.study.calibration.priors, []
+    priors, scaled = fit.study.calibration_priors, []
     for name in parameters or fit.parameters[:_MOST_PARAMETERS]:
         if name not in fit.parameters:
             raise InputError(f"{name!r} was not calibrated.")
@@ -118,7 +116,7 @@ def _scaled(fit: Fit, parameters: Sequence[str] | None) -> list[tuple[str, np.nd
 
 def posteriors(source: Source, parameters: Sequence[str] | None = None) -> Figure:
     """Each typical value's posterior against its prior."""
-    scaled = _scaled(_open(source), parameters)
+    scaled = _scaled(open_fit(source), parameters)
     figure, axes = panels(len(scaled), 2, 1.6, across=5, margin=0.8)
     for ax, (label, prior, draws) in zip(axes, scaled, strict=True):
         ax.hist(prior, 40, density=True, color="#cccccc", histtype="stepfilled", label="Prior")
@@ -142,7 +140,7 @@ def posteriors(source: Source, parameters: Sequence[str] | None = None) -> Figur
 
 def traces(source: Source, parameters: Sequence[str] | None = None) -> Figure:
     """Each chain's draws of the typical values."""
-    scaled = _scaled(_open(source), parameters)
+    scaled = _scaled(open_fit(source), parameters)
     figure, axes = panels(len(scaled), 2.6, 1.5, across=4, margin=0.4)
     for ax, (label, _, draws) in zip(axes, scaled, strict=True):
         kept = np.arange(0, draws.shape[1], max(1, draws.shape[1] // 250))

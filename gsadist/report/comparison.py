@@ -54,10 +54,10 @@ def treatments(
     }
     tables, title = {}, ""
     for name, results in comparison.results.items():
-        table, layout = results.table(), results.reading().open().view.layout
+        table, layout = results.table(), results.layout
         fits = [i for i in range(layout.size) if given.items() <= layout.locate(i).items()]
         if not fits or "main" not in table:
-            raise InputError(f"{name} has no main and total effects on such an output.")
+            raise InputError(f"{name} has no {'main effects' if fits else 'such output'}.")
         unique = {
             f.label: f"{f.label} (unique part)"
             for f in results.store.method.factors.list

@@ -82,9 +82,11 @@ def of_results(results: Results, cutoff: float | None, rule: Any) -> Content:
     finding.append(
         f"The analysis {state}. Verdicts use a cut-off of {cutoff:g} and the rule “{rule}”."
     )
-    if len(found[NEGLIGIBLE]) > 1:
+    if store.method.design == "confirm":
+        finding, notes = notes[:1], notes[1:]
+    elif len(found[NEGLIGIBLE]) > 1:
         notes.append(
-            "Small effects can add up: `gsadist confirm` measures what fixing them all loses."
+            "Small effects can add up: gsadist confirm measures what fixing them all loses."
         )
 
     figures: dict[str, Callable[[Results], Figure]] = {
@@ -99,6 +101,8 @@ def of_results(results: Results, cutoff: float | None, rule: Any) -> Content:
         figures["The outputs under the priors."] = plot.bands
     figures["Convergence."] = plot.convergence
     tables = {"Screening": table.reset_index(), "Indices": results.table()}
+    if store.method.design == "confirm":
+        del tables["Screening"]
     if "pair" in store.method.labels:
         tables["Second-order indices"] = results.table("pair")
     tolerances, status = store.tolerances, results.status()
@@ -144,25 +148,25 @@ def of_fit(fit: Fit) -> Content:
     figures, tables = {"Do the priors cover the data?": plot.prior_check}, {}
     if fit.has_draws:
         goodness = fit.goodness()
-        finding += [
-            f"It has {'' if fit.converged else 'not '}converged: R-hat is at most "
-            f"{status['rhat']:.3f} and the bulk effective sample size at least "
-            f"{status['ess']:.0f}.",
-            f"R² of the logarithms is {goodness.r2.min():.2f} in the worst group and "
-            f"{goodness.r2.max():.2f} in the best. The log-likelihood is "
-            f"{goodness.log_likelihood.sum():.1f}.",
-        ]
+        finding += [*fit.notes(), f"The log-likelihood is {goodness.log_likelihood.sum():.1f}."]
+        if goodness.r2.notna().any():
+            finding[-1] += (
+                f" R² of the logarithms is {goodness.r2.min():.2f} in the worst group and "
+                f"{goodness.r2.max():.2f} in the best."
+            )
         figures = {
             "The fit to each group.": plot.fits,
             "Observed against predicted, and residuals.": plot.observed_predicted,
             "Priors and posteriors of the typical values.": plot.posteriors,
             "Traces.": plot.traces,
         } | figures
+        if all(data.censored):
+            figures = {k: draw for k, draw in figures.items() if draw != plot.observed_predicted}
         tables = {"Posterior": fit.summary(), "Groups": goodness.reset_index()}
     else:
         finding.append("It has no draws yet.")
     tables["Predictions"] = fit.predictions(prior=not fit.has_draws)
-    priors = study.parameters | study.calibration.priors
+    priors = study.calibration_priors
     settings = study.calibration.model_dump(exclude={"priors", "parameters"}) | {
         "seed": study.analysis.seed
     }

@@ -15,7 +15,7 @@ from gsadist.errors import InputError, suggest
 from gsadist.execution.location import StorePath
 from gsadist.report.canvas import COLOURS, GREY, Figure, panels, plain, style, time_label, with_unit
 from gsadist.study.outputs import Layout
-from gsadist.workflow.results import Results
+from gsadist.workflow.results import Results, open_results
 
 Source = Results | StorePath
 NAMES = {
@@ -34,7 +34,7 @@ class Shown:
     """One index of an analysis, as (factor, scenario, compound, column), largest factor first."""
 
     def __init__(self, source: Source, index: str | None, top: int, view: dict[str, Any]):
-        self.results = source if isinstance(source, Results) else Results(source)
+        self.results = open_results(source)
         context, indices = self.results.computed(**view)
         method, self.layout, self.study = context.method, context.view.layout, context.study
         choices = [name for name in method.reported if name in NAMES]
@@ -251,9 +251,7 @@ def morris(source: Source, top: int = 12, **view: Any) -> Figure:
 
 def convergence(source: Any, **view: Any) -> Figure:
     """The widest interval against the number of runs, for one analysis or a comparison."""
-    named = getattr(source, "results", None) or {
-        "": source if isinstance(source, Results) else Results(source)
-    }
+    named = getattr(source, "results", None) or {"": open_results(source)}
     figure, (ax,) = panels(1, 6, 3.2)
     for i, (name, results) in enumerate(named.items()):
         table = results.convergence(**view)
@@ -269,8 +267,8 @@ def convergence(source: Any, **view: Any) -> Figure:
 
 def bands(source: Source, compounds: Sequence[str] | None = None) -> Figure:
     """The median time course under the priors, with its 50 % and 95 % bands."""
-    results = source if isinstance(source, Results) else Results(source)
-    layout = results.reading().open().view.layout
+    results = open_results(source)
+    layout = results.layout
     if not layout.times:
         raise InputError("This study has no time courses to plot.")
     values, series = (
@@ -297,7 +295,7 @@ def bands(source: Source, compounds: Sequence[str] | None = None) -> Figure:
             ylabel="Ratio" if is_ratio else with_unit(results.study, layout.compounds[c]),
         )
         if results.study.outputs.transform == "log" and (top := np.nanmax(q, initial=0)) > 0:
-            ax.set(yscale="log", ylim=(max(np.nanmin(q), top * 1e-8) / 1.5, top * 1.5))
+            ax.set(yscale="log", ylim=(max(q[q > 0].min(), top * 1e-8) / 1.5, top * 1.5))
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9
     )

@@ -131,13 +131,14 @@ class Study(Record):
             variants.append((model, self.doses if scenario.doses is None else scenario.doses))
         return variants or [(self.model, self.doses)]
 
+    @property
+    def calibration_priors(self) -> dict[str, Prior]:
+        return self.parameters | self.calibration.priors
+
     @cached_property
     def defaults(self) -> dict[str, float]:
         """The prior's median for each uncertain parameter that the model gives no value."""
-        own = getattr(self.model, "parameters", {})
-        priors = self.parameters | {
-            n: p for n, p in self.calibration.priors.items() if n not in self.parameters
-        }
+        own, priors = self.model.parameters, self.calibration_priors | self.parameters
         return {name: float(p.quantile(0.5)) for name, p in priors.items() if name not in own}
 
     @cached_property
@@ -147,7 +148,7 @@ class Study(Record):
 
     @cached_property
     def windows(self) -> dict[str, Window]:
-        return self.outputs.windows(getattr(self.model, "start", 0.0))
+        return self.outputs.windows(self.model.start)
 
     @cached_property
     def layout(self) -> Layout:

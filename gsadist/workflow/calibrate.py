@@ -20,7 +20,7 @@ from gsadist.calibration.pooled import Pooled
 from gsadist.calibration.population import Population
 from gsadist.calibration.problem import Problem
 from gsadist.calibration.sampler import Sampler, State
-from gsadist.errors import ConvergenceWarning, InputError
+from gsadist.errors import ConvergenceWarning, InputError, listing
 from gsadist.execution import cluster, tasks
 from gsadist.execution.lease import Lease
 from gsadist.execution.location import Location, StorePath
@@ -29,7 +29,7 @@ from gsadist.study import Study, StudySource, load_study
 from gsadist.workflow.budget import Budget
 from gsadist.workflow.fit import Fit
 from gsadist.workflow.progress import Progress
-from gsadist.workflow.results import Results
+from gsadist.workflow.results import Results, open_results
 
 log = logging.getLogger("gsadist")
 
@@ -130,18 +130,15 @@ def calibrate(
 def _chosen(
     study: Study, data: Observations, parameters: Sequence[str] | None, screened: Any
 ) -> list[str]:
+    names = [name for name in study.calibration_priors if name not in data.settings]
     if screened is None:
-        everything = [
-            n for n in study.parameters | study.calibration.priors if n not in data.settings
-        ]
-        return list(parameters or study.calibration.parameters or everything)
+        return list(parameters or study.calibration.parameters or names)
     if parameters:
         raise InputError("Give either the parameters to calibrate or a screened store, not both.")
-    results = screened if isinstance(screened, Results) else Results(screened)
-    verdicts = results.screening().verdict
-    return [
-        n for n in results.study.parameters if verdicts[n] != NEGLIGIBLE and n not in data.settings
-    ]
+    verdicts = open_results(screened).screening().verdict
+    if unknown := [name for name in verdicts.index if name not in study.calibration_priors]:
+        raise InputError(f"The screened store is of another study: it varies {listing(unknown)}.")
+    return [name for name in names if verdicts.get(name) != NEGLIGIBLE]
 
 
 def _check_priors(store: FitStore, problem: Problem, prior: tuple[dict[str, Any], Any]) -> None:
@@ -178,7 +175,7 @@ class _Sampling:
         sampler, options, store = self.sampler, self.sampler.problem.options, self.store
         last = -(-(options.draws or options.max_draws) // sampler.round_length)
         checks = {last} if options.draws else {last, *(int(4 * _GROWTH**i) for i in range(99))}
-        state = None
+        found = None
         for wanted in sorted(n for n in checks if min(len(self.rounds), last) <= n <= last):
             total, length = sampler.warmup_rounds + wanted, sampler.round_length
             with Progress(
@@ -193,19 +190,22 @@ class _Sampling:
             if not self.rounds:
                 return "The budget ended during warm-up. Run the same command again to go on."
             chains = summaries.as_chains(self.rounds[:wanted])
-            state = summaries.convergence(sampler, chains)
-            message = "R-hat is at most {rhat:.3f} and bulk ESS at least {ess:.0f}.".format(**state)
-            log.info(message, extra={"fields": {"event": "convergence"} | state})
-            if state["converged"] or budget.is_over():
+            found = summaries.convergence(sampler, chains)
+            message = "R-hat is at most {rhat:.3f} and bulk ESS at least {ess:.0f}.".format(**found)
+            log.info(message, extra={"fields": {"event": "convergence"} | found})
+            if found["converged"] or budget.is_over():
                 break
-        assert state is not None
-        self._publish(chains, state)
-        if state["converged"] or (options.draws and len(self.rounds) >= last):
+        assert found is not None
+        self._publish(chains, found)
+        complete = found["converged"] or bool(options.draws and len(self.rounds) >= last)
+        if complete != store.attributes.get("complete"):
+            store.update(complete=complete)
+        if complete:
             return None
         remedy = "Raise `max_draws`" if len(self.rounds) >= last else "Run it again"
         return (
-            f"Not converged: R-hat is up to {state['rhat']:.3f} and bulk ESS down to "
-            f"{state['ess']:.0f}; {state['lagging']} lags most. {remedy} to go on."
+            f"Not converged: R-hat is up to {found['rhat']:.3f} and bulk ESS down to "
+            f"{found['ess']:.0f}; {found['lagging']} lags most. {remedy} to go on."
         )
 
     def _round(self) -> None:
@@ -224,7 +224,7 @@ class _Sampling:
             self.rounds.append(draws)
         self.store.save(self.states, draws, time.monotonic() - started)
 
-    def _publish(self, chains: State, state: dict[str, Any]) -> None:
+    def _publish(self, chains: State, convergence: dict[str, Any]) -> None:
         problem, (count, length) = self.sampler.problem, chains["log_likelihood"].shape
         attributes = self.store.attributes
         if attributes.get("draws") == length and "posterior" in attributes["groups"]:
@@ -250,4 +250,4 @@ class _Sampling:
             "predictions": cluster.call(self.client, _posterior_predictions, self.job, *some),
         }
         failed = int(sum(state["failed"].item() for state in self.states))
-        self.store.publish(groups, convergence=state, draws=length, failed_solves=failed)
+        self.store.publish(groups, convergence=convergence, draws=length, failed_solves=failed)

@@ -12,7 +12,7 @@ from gsadist.analysis.screening import INFLUENTIAL
 from gsadist.errors import InputError
 from gsadist.execution.location import StorePath
 from gsadist.methods.options import Rule
-from gsadist.workflow.results import Results
+from gsadist.workflow.results import Results, open_results
 
 Source = Results | StorePath
 
@@ -41,7 +41,7 @@ def compare(
     if isinstance(stores, str | Results | PurePath):
         stores = [stores]
     sources = list(stores.values()) if isinstance(stores, Mapping) else list(stores)
-    opened = [x if isinstance(x, Results) else Results(x) for x in sources]
+    opened = [open_results(x) for x in sources]
     urls = [results.store.location.url for results in opened]
     names = list(stores) if isinstance(stores, Mapping) else [PurePosixPath(u).stem for u in urls]
     named = dict(zip(names if len(set(names)) == len(names) else urls, opened, strict=True))

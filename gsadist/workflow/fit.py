@@ -11,14 +11,15 @@ import xarray as xr
 
 from gsadist.calibration.checkpoint import FitStore
 from gsadist.calibration.summaries import QUANTILES, diagnose
-from gsadist.errors import InputError
+from gsadist.errors import InputError, listing
 from gsadist.execution import lease
 from gsadist.execution.location import Location, StorePath
+from gsadist.models.function import FunctionModel
 from gsadist.study import Study
 from gsadist.study.display import html
 from gsadist.workflow.results import Results
 
-#: A posterior becomes a prior of this many equally likely values, with correlations this strong.
+#: A posterior becomes a prior of this many quantiles, with correlations this strong.
 _POINTS, _WEAKEST = 200, 0.3
 
 
@@ -104,7 +105,7 @@ class Fit:
         return sums[["observations", "log_likelihood"]].assign(r2=r2)
 
     def as_study(self, study: Study | None = None) -> Study:
-        """The study with the typical values' posterior as its priors, and the rest fixed.
+        """The study with the typical values' posterior as priors and its medians as nominal.
 
         Marginals are kept as 200 quantiles. Parameters linked by a correlation of normal scores of
         0.3 or more form a block. A Python model needs its `study` again.
@@ -113,12 +114,19 @@ class Fit:
         from scipy.special import ndtri
         from scipy.stats import rankdata
 
-        study, names = study or self.study, np.array(self.parameters)
-        draws = self.posterior.typical.values.reshape(-1, len(names))
+        study = study or self.study
+        names = np.array([name for name in study.calibration_priors if name in self.parameters])
+        by_position = isinstance(study.model, FunctionModel) and study.model.arguments is None
+        if by_position and len(names) < len(study.calibration_priors):
+            raise InputError(
+                "The function takes its parameters as one array, so none can be left out of its "
+                "study. Calibrate them all, or give it named arguments."
+            )
+        draws = self.posterior.typical.sel(parameter=names).values.reshape(-1, len(names))
         points = np.quantile(draws, (np.arange(_POINTS) + 0.5) / _POINTS, axis=0)
         priors = {
-            name: {"distribution": "discrete", "values": values, "source": "posterior"}
-            for name, values in zip(self.parameters, points.T.tolist(), strict=True)
+            name: {"distribution": "empirical", "values": values, "source": "posterior"}
+            for name, values in zip(names.tolist(), points.T.tolist(), strict=True)
         }
         scores = ndtri((rankdata(draws, axis=0) - 0.5) / len(draws))
         matrix = np.atleast_2d(np.corrcoef(scores.T)).round(9)
@@ -128,11 +136,29 @@ class Fit:
             for inside in (block == i for i in range(count))
             if inside.sum() > 1
         ]
-        fixed = {name: x for name, x in study.defaults.items() if name not in self.parameters}
-        model = study.model.replace(parameters=getattr(study.model, "parameters", {}) | fixed)
+        fixed = study.defaults | dict(zip(priors, np.median(draws, axis=0).tolist(), strict=True))
+        model = study.model.replace(parameters=study.model.parameters | fixed)
         return study.replace(
             model=model, parameters=priors, correlations=correlations, groups={}, calibration={}
         )
+
+    def notes(self) -> list[str]:
+        """What a reader of the posterior should know, in sentences."""
+        found, attributes = self.store.attributes["convergence"], self.store.attributes
+        lines = [
+            f"It has {'not ' * (not self.converged)}converged: R-hat is at most "
+            f"{found['rhat']:.3f} and the bulk effective sample size at least "
+            f"{found['ess']:.0f}.",
+            f"{attributes['failed_solves']:,} solves failed, and their proposals were rejected.",
+        ]
+        low, high = self.study.calibration.residual_variance
+        variance = self.posterior.residual_variance.median(("chain", "draw")).to_series()
+        if pressed := list(variance.index[variance > max(0.7 * high, 2 * low)]):
+            lines.append(
+                f"The residual variance of {listing(pressed)} presses on its upper bound, so the "
+                "model does not fit those data. Check the units, the doses and any outlier."
+            )
+        return lines
 
     def status(self) -> dict[str, Any]:
         attributes, writer = (
@@ -142,11 +168,15 @@ class Fit:
         state = attributes.get("convergence", {"converged": False})
         running = writer is not None and lease.is_alive(writer)
         return {
-            "state": "running" if running else "finished" if state["converged"] else "unfinished",
+            "state": "running"
+            if running
+            else "finished"
+            if attributes.get("complete")
+            else "unfinished",
             "level": self.study.calibration.level,
             "parameters": len(self.parameters),
             "rounds": attributes["rounds"],
-            "draws": attributes.get("draws"),
+            "draws_per_chain": attributes.get("draws"),
             "failed_solves": attributes.get("failed_solves"),
             "seconds": round(attributes["seconds"], 1),
         } | state
@@ -156,12 +186,12 @@ class Fit:
         return f"<Fit of {len(self.parameters)} parameters, {state}, in {self.store.location}>"
 
     def _repr_html_(self) -> str | None:
-        return html(self, self.summary()) if self.has_draws else None
+        return html(self, self.summary(), self.notes()) if self.has_draws else None
 
 
-def open_fit(store: StorePath) -> Fit:
+def open_fit(store: Fit | StorePath) -> Fit:
     """Open a calibration store. This runs no code from it."""
-    return Fit(store)
+    return store if isinstance(store, Fit) else Fit(store)
 
 
 def open_any(store: Results | Fit | StorePath) -> Results | Fit:
@@ -174,11 +204,9 @@ def open_any(store: Results | Fit | StorePath) -> Results | Fit:
 def compare_fits(stores: Sequence[Fit | StorePath] | Mapping[str, Fit | StorePath]) -> pd.DataFrame:
     """Fits to the same data, one a row: time, convergence, log-likelihood and each group's R²."""
     sources = list(stores.values()) if isinstance(stores, Mapping) else stores
-    fits = [x if isinstance(x, Fit) else Fit(x) for x in sources]
-    if len({fit.store.attributes["identity"]["data"] for fit in fits}) > 1:
-        raise InputError(
-            "These fits are to different data, so their likelihoods cannot be compared."
-        )
+    fits = [open_fit(x) for x in sources]
+    if len({tuple(sorted(fit.store.data.value)) for fit in fits}) > 1:
+        raise InputError("These fits are to different values, so their likelihoods do not compare.")
     rows = []
     for fit in fits:
         goodness, state = fit.goodness(), fit.status()

@@ -33,8 +33,8 @@ def local_sensitivities(
         raise InputError(f"{listing(unknown)} has no nominal value.")
     layout, nominal = study.layout, np.array([study.nominal[name] for name in names])
     # A parameter that is defined from another must follow it, so each of those is varied alone.
-    texts = getattr(study.model, "parameters", {})
-    derived = any(isinstance(texts.get(n), str) and names_in(texts[n]) for n in names)
+    texts = study.model.parameters
+    derived = any(isinstance(text := texts.get(n), str) and names_in(text) for n in names)
     values = np.empty((len(names), 3, *layout.shape))
     for group in [[i] for i in range(len(names))] if derived else [list(range(len(names)))]:
         model = simulator(study, [names[i] for i in group], isolated=False)

@@ -19,7 +19,7 @@ from gsadist.execution.survey import survey
 from gsadist.methods.options import Rule
 from gsadist.schema import located
 from gsadist.study import Study
-from gsadist.study.outputs import Transform
+from gsadist.study.outputs import Layout, Transform
 from gsadist.workflow import summary
 
 if TYPE_CHECKING:
@@ -40,6 +40,11 @@ class Results:
     @property
     def study(self) -> Study:
         return self.store.study
+
+    @property
+    def layout(self) -> Layout:
+        """The outputs that have indices: those stored, and the ratios between scenarios."""
+        return self.reading().open().view.layout
 
     @cached_property
     def available(self) -> int:
@@ -204,6 +209,6 @@ def _screen(reading: Reading, cutoff: float, rule: Rule, indices: Indices) -> di
     return screening.screen(reading.open(), cutoff, rule, indices)
 
 
-def open_results(store: StorePath) -> Results:
+def open_results(store: Results | StorePath) -> Results:
     """Open a store, finished or not. This runs no code from it and computes nothing."""
-    return Results(store)
+    return store if isinstance(store, Results) else Results(store)

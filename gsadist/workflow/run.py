@@ -17,7 +17,7 @@ from gsadist.models.function import OutsideModel
 from gsadist.study import Study, StudySource, load_study
 from gsadist.study.study import digest
 from gsadist.workflow.budget import Budget
-from gsadist.workflow.results import Results
+from gsadist.workflow.results import Results, open_results
 from gsadist.workflow.runner import Runner
 
 log = logging.getLogger("gsadist")
@@ -106,7 +106,7 @@ def confirm(
     The result has one factor, `fixed`, and by default lies beside the screened store. A Python
     model needs its `study` again. Further keywords are those of `run`.
     """
-    results = screened if isinstance(screened, Results) else Results(screened)
+    results = open_results(screened)
     source = results.study if study is None else load_study(study)
     table, used = results.screening(cutoff, rule), results.store.attributes["used"]
     negligible = [n for n in source.parameters if table.verdict[n] == screening.NEGLIGIBLE]

@@ -22,6 +22,14 @@ def notes(store: Store, reading: Reading, indices: Indices) -> list[str]:
     lines = [f"Method {reading.estimator}, {size}."]
     if state.where:
         lines[0] += f" {verdict}: the widest interval is {state.width:.3g}, for {state.where}."
+    if method.design == "confirm" and not np.isnan(arrays["total"]).all():
+        lines.insert(
+            0,
+            f"Fixing {listing(context.study.analysis.fixed, 60)} loses at most "
+            f"{np.nanmax(arrays['total']):.1%} of any output's variance (95 % interval up to "
+            f"{np.fmax.reduce(arrays['total_high'], None):.1%}), for "
+            f"{layout.describe(int(np.nanargmax(arrays['total'])))}.",
+        )
     if store.attributes["finished"] < planned and reading.count < planned:
         lines.append(
             f"The run is unfinished: these indices use {method.axis}s 0 to {reading.count - 1:,} "
@@ -47,7 +55,8 @@ def notes(store: Store, reading: Reading, indices: Indices) -> list[str]:
     if "dummy_total" in arrays and len(undefined) < layout.size:
         lines.append(
             f"eFAST gives a dummy parameter a total of up to "
-            f"{np.nanmax(arrays['dummy_total']):.3f}; the intervals are widened by that bias."
+            f"{np.nanmax(arrays['dummy_total']):.3f}; the intervals are widened by "
+            "that bias, and convergence is judged without it."
         )
     causes = failures.describe(indices.statuses, store.attributes["messages"], indices.suspects)
     if indices.dropped:

@@ -121,7 +121,7 @@ class RoadRunner:
 
 
 class McSim:
-    """A built GNU MCSim executable, driven by SetPoints. Its time includes text input and output."""
+    """A built GNU MCSim executable, driven by SetPoints. Its time includes text files."""
 
     def __init__(self, study: gs.Study, executable: Path, fixed: dict[str, float]):
         self.layout, self.executable, self.fixed = study.layout, executable.resolve(), fixed

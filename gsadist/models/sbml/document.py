@@ -10,7 +10,7 @@ from gsadist.errors import InputError, UnsupportedError
 #: Packages that do not change what a model computes, or that are flattened away.
 _HARMLESS = {"comp", "layout", "render", "groups", "l3v2extendedmath"}
 #: XML needs no declaration of its encoding.
-_NO_DECLARATION = (libsbml.MissingXMLDecl, libsbml.MissingXMLEncoding)
+_NO_DECLARATION = (libsbml.MissingXMLDecl, libsbml.MissingXMLEncoding, libsbml.BadXMLDecl)
 
 
 def open_document(path: Path) -> Any:
