@@ -1,11 +1,15 @@
 """Prints rows as a Markdown table, for the other scripts."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 
 def show(rows: Iterable[dict[str, Any]]) -> None:
-    table = list(rows)
+    table = []
+    for row in rows:
+        table.append(row)
+        print(*map(cell, row.values()), file=sys.stderr)  # to show progress
     columns = list(dict.fromkeys(key for row in table for key in row))
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for row in table:

@@ -183,3 +183,13 @@ def test_a_budget_of_runs_leaves_a_store_that_says_what_it_has(run):
     )
     assert "samples 0 to 199 of 512" in " ".join(part.notes())
     assert run(oral(), "s", samples=512).store.attributes["solved"] == 2560
+
+
+def test_efast_and_its_redrawn_curves_ignore_chunks_and_extension(run):
+    study = formula("nan if x1 > 0.997 else x1 + x2", analysis={"method": "efast", "samples": 65})
+    whole = run(study, replicates=7, chunk=1)
+    for replicates in (2, 7):
+        grown = run(study, "grown", replicates=replicates, chunk=3)
+    assert whole.status()["statuses"]["ok_when_redrawn"] > 0
+    xr.testing.assert_equal(grown.outputs, whole.outputs)
+    xr.testing.assert_allclose(grown.indices(), whole.indices())

@@ -1,6 +1,7 @@
 """Which parameters predict a failed run, and what to tell the user about failures."""
 
 from collections.abc import Mapping
+from functools import cache, partial
 
 import numpy as np
 
@@ -22,15 +23,14 @@ def failed_rows(method: Method, tile: Tile, status: Arrays) -> list[np.ndarray]:
     """The values of one failed run of each unit: its other runs share most of them."""
     rows: dict[int, list[np.ndarray]] = {}
     for name, codes in status.items():
-        # A redrawn unit marks where its first attempt failed.
-        redrawn = (codes == Status.OK_WHEN_REDRAWN).any()
-        marked = codes == Status.OK_WHEN_REDRAWN if redrawn else codes >= FAILED
-        if not marked.any():
-            continue
-        x = method.rows(tile, 0 if redrawn else method.attempts - 1)[name]
-        x, marked = x.reshape(len(x), -1, x.shape[-1]), marked.reshape(len(x), -1)
-        for unit in np.flatnonzero(marked.any(axis=1))[:MOST_ROWS]:
-            failed = x[unit, marked[unit]]
+        codes = codes.reshape(len(codes), -1)
+        troubled = np.flatnonzero((codes >= Status.OK_WHEN_REDRAWN).any(axis=1))[:MOST_ROWS]
+        drawn = cache(partial(method.rows, tile))
+        for unit in troubled:
+            # A redrawn unit marks where its first attempt failed.
+            redrawn = codes[unit] == Status.OK_WHEN_REDRAWN
+            x = drawn(0 if redrawn.any() else method.attempts - 1)[name][unit]
+            failed = x.reshape(-1, x.shape[-1])[redrawn if redrawn.any() else codes[unit] >= FAILED]
             spread = failed[:: -(-len(failed) // _PER_CURVE)] if method.split else failed[:1]
             rows.setdefault(unit, list(spread))
     return [row for unit in sorted(rows) for row in rows[unit]]

@@ -44,12 +44,12 @@ class Handle:
 
 
 def chunk_length(study: Study, seconds_per_run: float) -> int:
-    """Units in a chunk: a power of two."""
+    """Units in a chunk."""
     method = study.method
-    if method.split:
-        return 1
     size = 8 * (study.layout.size + len(study.parameters))
     runs = min(_CHUNK_SECONDS / max(seconds_per_run, 1e-9), _CHUNK_BYTES / size)
+    if method.split:
+        return max(1, min(int(runs) // method.size("sample"), method.schedule()[0]))
     # A chunk is written whole, so a small study of a cheap model keeps its chunks small.
     units = min(runs / method.runs_per_unit, max(2048, method.schedule()[-1] / 8))
     return 1 << max(int(units).bit_length() - 1, 0)

@@ -96,18 +96,26 @@ def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
             continue
         rows = store.method.rows(tile)
         values, status = _evaluate(store, model, rows, tally)
-        failed_first = {name: codes >= FAILED for name, codes in status.items()}
-        for attempt in range(1, store.method.attempts):
-            spoilt = [name for name, codes in status.items() if (codes >= FAILED).any()]
-            if not spoilt:
-                break
-            redrawn = store.method.rows(tile, attempt)
-            again = _evaluate(store, model, {name: redrawn[name] for name in spoilt}, tally)
-            values, status = values | again[0], status | again[1]
-            for name in spoilt:
-                status[name][failed_first[name] & (status[name] < FAILED)] = Status.OK_WHEN_REDRAWN
+        for name, codes in status.items() if store.method.attempts > 1 else ():
+            for unit in np.flatnonzero((codes >= FAILED).reshape(len(codes), -1).any(axis=1)):
+                alone = Tile(tile.start + unit, tile.start + unit + 1, tile.part)
+                values[name][unit], codes[unit] = _redraw(job, name, alone, codes[unit], tally)
         store.write(tile, values, status, rows)
     return tally
+
+
+def _redraw(
+    job: Job, name: str, unit: Tile, first: np.ndarray, tally: Tally
+) -> tuple[np.ndarray, np.ndarray]:
+    """A unit's values and statuses from new draws, marking where the `first` attempt failed."""
+    store, model = job.open()
+    for attempt in range(1, store.method.attempts):
+        rows = {name: store.method.rows(unit, attempt)[name]}
+        values, status = (x[name][0] for x in _evaluate(store, model, rows, tally))
+        if (status < FAILED).all():
+            break
+    status[(first >= FAILED) & (status < FAILED)] = Status.OK_WHEN_REDRAWN
+    return values, status
 
 
 def recheck(job: Job, tile: Tile) -> bool:

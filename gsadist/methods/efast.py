@@ -84,18 +84,24 @@ class Efast(Method):
 
     def rows(self, tile: Tile, attempt: int = 0) -> Arrays:
         assert tile.part is not None
-        rows = {"curve": self._curve(tile.start, tile.part, attempt)[None, :, None]}
+        replicates = range(tile.start, tile.stop)
+        rows = {
+            "curve": np.array([self._curve(i, tile.part, attempt)[:, None] for i in replicates])
+        }
         if "dummy" in self.runs and tile.part == 0:
-            rows["dummy"] = self._curve(tile.start, self.k, attempt)[None]
+            rows["dummy"] = np.array([self._curve(i, self.k, attempt) for i in replicates])
         return rows
 
-    def _shares(self, curve: np.ndarray) -> Arrays:
-        curve = np.ascontiguousarray(curve.reshape(self.n, -1).T)
-        spectrum = np.fft.rfft(curve - curve[:, :1])[:, 1 : (self.n + 1) // 2]
+    def _shares(self, curves: np.ndarray) -> Arrays:
+        """Each as (replicate, 1, output)."""
+        curves = np.ascontiguousarray(
+            np.moveaxis(curves.reshape(len(curves), self.n, 1, -1), 1, -1)
+        )
+        spectrum = np.fft.rfft(curves - curves[..., :1])[..., 1 : (self.n + 1) // 2]
         power = spectrum.real**2 + spectrum.imag**2
-        whole = power.sum(axis=1)
-        main = power[:, self.fast * np.arange(1, HARMONICS + 1) - 1].sum(axis=1)
-        return {"main": main / whole, "total": 1 - power[:, : self.fast // 2].sum(axis=1) / whole}
+        main = power[..., self.fast * np.arange(1, HARMONICS + 1) - 1].sum(axis=-1)
+        others, whole = power[..., : self.fast // 2].sum(axis=-1), power.sum(axis=-1)
+        return {"main": main / whole, "total": 1 - others / whole}
 
     def terms(self, y: Arrays, tile: Tile) -> Terms:
         here = (np.arange(self.k) == tile.part)[None, :, None]
@@ -104,7 +110,7 @@ class Efast(Method):
             for name, share in self._shares(y["curve"]).items():
                 yield name, here * np.nan_to_num(share)
             if "dummy" in y:
-                yield "dummy_total", np.nan_to_num(self._shares(y["dummy"])["total"])[None, None]
+                yield "dummy_total", np.nan_to_num(self._shares(y["dummy"])["total"])
 
     def estimate(self, mean: Arrays, count: np.ndarray) -> Arrays:
         return mean

@@ -46,7 +46,8 @@ def resolve(table: Any, folder: Path, varied: Sequence[str]) -> tuple[Model, lis
         if key not in _KEYS[kind]:
             known = _KEYS[kind] if kind else (*_SOURCES, *_KEYS[kind])
             raise InputError(f"model: Unknown key {key!r}. {suggest(key, known)}")
-        if key in (*_EQUATIONS, "set", "inputs") and not isinstance(value, Mapping):
+        is_table = key in (*_EQUATIONS, "set") or (key, kind) == ("inputs", "file")
+        if is_table and not isinstance(value, Mapping):
             raise InputError(f"model.{key}: Expected a table of names, not {value!r:.60}.")
     overrides = keys.pop("set", {})
     source = table.get(kind, "")

@@ -44,13 +44,13 @@ def run(
     `client` is a Dask client or a scheduler's address. Without one, the current client is used,
     or else a local cluster of `workers` threads. `max_runs` and `max_seconds` limit this call; if
     they or `max_samples` end it early, it warns and `results.shortfall` says why. `chunk` sets
-    the base samples per chunk of a new store.
+    the base samples, or replicates, per chunk of a new store.
     """
     study = load_study(study).with_analysis(**analysis)
     if isinstance(study.model, OutsideModel):
         simulator(study, ())
-    if chunk is not None and (chunk < 1 or study.method.split):
-        raise InputError("`chunk` must be at least 1, and eFAST always stores one curve a chunk.")
+    if chunk is not None and chunk < 1:
+        raise InputError("`chunk` must be at least 1.")
     location = Location(store)
     if location.attributes():
         Store(store).require_same(study, design=not study.analysis.prescreen)

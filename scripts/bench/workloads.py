@@ -13,6 +13,12 @@ from gsadist.solver.system import System
 
 DAY = [0.5, 1, 2, 4, 8, 12, 24]
 
+#: The ACAT file is a template, so here is an invented drug for it.
+_GUT = ("stom", "duod", "jeju", "ileon", "cecum", "colon")
+_ACAT = {"BDM": 70, "MM": 300, "Peff": 0.1, "Ratio_BP": 1, "Vmax_vitro": 1e-5, "Km_vitro": 0.1}
+_ACAT |= {f"PC_{organ}": 2 for organ in ("adip", "rpt", "ppt", "kid", "liver", *_GUT)}
+_ACAT |= {f"f_Abs_{part}": 1 for part in _GUT} | {"Kle_kid": 5}
+
 #: For each public model file: where its dose goes, its outputs, and fixed values.
 PUBLIC: dict[str, tuple[str | None, list[str], dict[str, float]]] = {
     "pbpk_apap.model": (
@@ -21,7 +27,7 @@ PUBLIC: dict[str, tuple[str | None, list[str], dict[str, float]]] = {
         {"mgkg_flag": 0, "OralDose_APAP_mg": 1000},
     ),
     "pbpk_simple.model": ("A_G", ["C_L", "C_F", "C_VB"], {}),
-    "ACAT_like.model": ("A_stom_lu", ["C_plasma", "C_liver"], {}),
+    "ACAT_like.model": ("A_stom_lu", ["C_plasma", "C_liver"], _ACAT),
     "perc.v3.4.model": ("AStom", ["CVen", "CLiv", "CPlasTCA"], {"Species": 1, "Male": 1}),
     "euromix.sbml": ("QGut", ["QVen", "QFat", "QLiver"], {}),
     "icg_body_flat.xml": ("IVDOSE_icg", ["Cve_icg", "LI__icg"], {}),
