@@ -193,12 +193,12 @@ def _sum_piece(
         if lost.all():
             continue
         flat = z[kept].reshape(-1, z.shape[-1])
-        sums.add_largest("above", _column_max(flat))
-        sums.add_largest("below", _column_max(-flat))
+        sums.add_largest("above", _extreme(np.maximum, flat))
+        sums.add_largest("below", -_extreme(np.minimum, flat))
         if view.ratios:
             sums.add_largest("finite", np.isfinite(flat).any(axis=0))
         if view.is_log:
-            sums.add_largest("negative", _column_max(-raw[kept].reshape(len(flat), -1)))
+            sums.add_largest("negative", -_extreme(np.minimum, raw[kept].reshape(len(flat), -1)))
         if len(y) == 1:
             sums.add_total("runs", len(flat))
             sums.add_total("y", flat.sum(axis=0))
@@ -213,11 +213,12 @@ def _sum_piece(
         sums.add_term(name, block, blocks)
 
 
-def _column_max(x: np.ndarray) -> np.ndarray:
-    """Folding long rows first is several times faster than NumPy's own way with few columns."""
-    fold = len(x) // 64 * 64
-    folded = x[:fold].reshape(-1, 64 * x.shape[1]).max(axis=0, initial=-np.inf).reshape(64, -1)
-    return np.concatenate([folded, x[fold:]]).max(axis=0)
+def _extreme(pick: np.ufunc, x: np.ndarray) -> np.ndarray:
+    """Of each column. With few columns, folding long rows first is several times faster."""
+    if x.shape[1] < 32 and (fold := len(x) // 64 * 64):
+        folded = pick.reduce(x[:fold].reshape(-1, 64 * x.shape[1])).reshape(64, -1)
+        x = np.concatenate([folded, x[fold:]])
+    return pick.reduce(x)
 
 
 def _estimate(

@@ -65,9 +65,9 @@ def methods() -> Rows:
 def models(folder: Path | None) -> Rows:
     """Each kind of model, with about five seconds of solving."""
     for name, study in workloads.equations(folder).items():
-        table = workloads.draws(study, 64)
+        table = workloads.draws(study, 1000)
         each = seconds(partial(gs.simulate, study, table), 2) / len(table)
-        samples = int(min(8 / each, 2e8 / study.layout.size) / study.method.runs_per_unit)
+        samples = int(min(12 / each, 2e8 / study.layout.size) / study.method.runs_per_unit)
         yield _both_ways(name, study.with_analysis(samples=min(max(samples, 64), 100_000)))
     for vectorized, samples in ((False, 4096), (True, 100_000)):
         call = "g_function(x)" if vectorized else "g_function(x[None])[0]"

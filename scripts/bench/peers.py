@@ -141,5 +141,6 @@ class McSim:
             rows = np.column_stack([np.arange(len(table)), table.values])
             np.savetxt(Path(folder, "points.txt"), rows, "%.10g", header="values", comments="")
             subprocess.run([self.executable, "run.in"], cwd=folder, check=True, capture_output=True)
-            values = pd.read_csv(Path(folder, "out.txt"), sep="\t").values
-        return values[:, 1 + table.shape[1] :].reshape(len(table), *self.layout.shape[1:])
+            written = pd.read_csv(Path(folder, "out.txt"), sep="\t", index_col=0)
+        values = written.reindex(range(len(table))).values  # It omits the runs that fail.
+        return values[:, table.shape[1] :].reshape(len(table), *self.layout.shape[1:])

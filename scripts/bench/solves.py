@@ -48,8 +48,10 @@ def tuned(solve: Solve, table: pd.DataFrame, truth: np.ndarray) -> Iterator[tupl
             return False
 
     for atol in 10.0 ** -np.arange(5, 16, 2):
-        if (i := bisect_left(_RTOLS, True, key=partial(adequate, atol))) < len(_RTOLS):
-            yield _RTOLS[i], atol
+        # By powers of ten first, since a peer may also give up at the tightest.
+        works = partial(adequate, atol)
+        if tenth := next((i for i in range(6, len(_RTOLS), 6) if works(_RTOLS[i])), None):
+            yield _RTOLS[bisect_left(_RTOLS, True, tenth - 6, tenth, key=works)], atol
 
 
 def best(solve: Solve, study: gs.Study, table: pd.DataFrame, truth: np.ndarray) -> dict[str, float]:

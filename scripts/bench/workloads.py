@@ -41,10 +41,11 @@ def around(value: float, gsd: float = 1.4) -> dict[str, Any]:
 def public(path: Path) -> gs.Study:
     """Every free parameter that reaches an output varies by a tenth."""
     into, compounds, fixed = PUBLIC[path.name]
+    times = gs.load_study("acetaminophen").layout.times if "apap" in path.name else DAY
     study = gs.Study(
         model={"file": str(path), "set": fixed},
         doses=[{"into": into, "amount": 100}] if into else [],
-        outputs={"compounds": compounds, "times": DAY},
+        outputs={"compounds": compounds, "times": times},
     )
     model, values = study.model, study.nominal
     free = [
