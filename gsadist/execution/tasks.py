@@ -97,7 +97,7 @@ def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
         rows = store.method.rows(tile)
         values, status = _evaluate(store, model, rows, tally)
         for name, codes in status.items() if store.method.attempts > 1 else ():
-            for unit in np.flatnonzero((codes >= FAILED).reshape(len(codes), -1).any(axis=1)):
+            for unit in np.flatnonzero((codes >= FAILED).reshape(len(codes), -1).any(1)).tolist():
                 alone = Tile(tile.start + unit, tile.start + unit + 1, tile.part)
                 values[name][unit], codes[unit] = _redraw(job, name, alone, codes[unit], tally)
         store.write(tile, values, status, rows)

@@ -92,7 +92,7 @@ class FunctionModel(_Opaque):
         caller, errors = self.caller(names, (), times), []
         for row in np.array(rows, float):
             try:
-                found = isolation.discover(isolation.pack(caller), row, self.timeout)
+                found = isolation.apply(isolation.pack(caller.discover), row, self.timeout)
             except GsadistError:  # `simulate` can still call what cannot leave this process.
                 found = caller.discover(row)
             if isinstance(found, list):

@@ -159,11 +159,11 @@ def call(
         return Batch(shared.values.copy(), shared.status.copy(), shared.messages).settle()
 
 
-def discover(payload: bytes, row: np.ndarray, timeout: float) -> list[str] | str:
-    """The names of a pickled `Caller`'s outputs, or why it gave none."""
+def apply(payload: bytes, argument: Any, timeout: float = np.inf) -> Any:
+    """What a pickled function returns for `argument`, or as text why it returned nothing."""
     child = _borrow()
     child.load(payload)
-    child.send("discover", row)
+    child.send("apply", argument)
     outcome = child.wait(np.zeros(1), timeout)
     if isinstance(outcome, Status):
         child.kill()
@@ -196,8 +196,8 @@ def _serve() -> None:
                     caller = pickle.loads(message[1])
                 except Exception as error:
                     reply = f"{type(error).__name__}: {error}"
-            elif message[0] == "discover":
-                reply = caller.discover(message[1])
+            elif message[0] == "apply":
+                reply = caller(message[1])
             else:
                 (rows, batch), span = _views(*message[1]), slice(*message[2:])
                 part = Batch(batch.values[span], batch.status[span])

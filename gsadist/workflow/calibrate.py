@@ -6,10 +6,11 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from distributed import get_worker
 
 from gsadist import cases
 from gsadist.analysis.screening import NEGLIGIBLE
@@ -20,10 +21,12 @@ from gsadist.calibration.pooled import Pooled
 from gsadist.calibration.population import Population
 from gsadist.calibration.problem import Problem
 from gsadist.calibration.sampler import Sampler, State
-from gsadist.errors import ConvergenceWarning, InputError, listing
+from gsadist.errors import ConvergenceWarning, GsadistError, InputError, listing
 from gsadist.execution import cluster, tasks
 from gsadist.execution.lease import Lease
 from gsadist.execution.location import Location, StorePath
+from gsadist.models import isolation
+from gsadist.models.ode import OdeModel
 from gsadist.schema import located
 from gsadist.study import Study, StudySource, load_study
 from gsadist.workflow.budget import Budget
@@ -62,6 +65,16 @@ def _advance(job: _Job, item: tuple[int, int, State]) -> tuple[State, State]:
     rng = np.random.default_rng([sampler.problem.study.analysis.seed, team, number])
     with np.errstate(all="ignore"):
         return sampler.advance(state, rng, number)
+
+
+def _advance_on_worker(job: _Job, item: tuple[int, int, State]) -> tuple[State, State]:
+    """Half of a sampler's time is Python's, so a worker's threads would queue for the GIL."""
+    if get_worker().state.nthreads == 1 or not isinstance(tasks.unpack(job.packed).model, OdeModel):
+        return _advance(job, item)
+    outcome = isolation.apply(isolation.pack(partial(_advance, job)), item)
+    if isinstance(outcome, str):
+        raise GsadistError("A sampler's process died. Run the same command again to resume.")
+    return outcome
 
 
 def _prior_predictions(job: _Job) -> Any:
@@ -213,7 +226,7 @@ class _Sampling:
         items = [(team, number, state) for team, state in enumerate(self.states)]
         done = {
             item[0]: result
-            for item, result in cluster.stream(self.client, _advance, self.job, items)
+            for item, result in cluster.stream(self.client, _advance_on_worker, self.job, items)
         }
         self.states, parts = (
             list(x) for x in zip(*(done[team] for team in sorted(done)), strict=True)
