@@ -19,4 +19,4 @@ def show(rows: Iterable[dict[str, Any]]) -> None:
 def cell(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.01 else f"{value:.0e}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.01 else f"{value:.2g}"

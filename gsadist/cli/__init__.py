@@ -1,5 +1,7 @@
 """The command line: arguments, messages and exit codes. Commands import what they need late."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -34,6 +36,9 @@ for module in (running, reading):
 def main() -> None:
     # Parallel work is Dask's; BLAS threads would only compete with it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries' objects live until exit, so looking through them for garbage only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     configure_logging("text")
     warnings.simplefilter("ignore", ConvergenceWarning)
     try:
