@@ -26,7 +26,7 @@ from gsadist.study.outputs import Section, Transform
 #: A slab has one task a tile up to the first count, then one for several up to the second.
 _FEW_TASKS, _MOST_TASKS, _TILES_PER_TASK = 64, 2048, 32
 #: The numbers that one term holds at a time.
-_PIECE = 100_000
+_PIECE = 300_000
 #: Beyond this multiple of the pilot's range, an output's squares overflow.
 _VASTEST = 1e140
 

@@ -26,7 +26,7 @@ from gsadist.study.outputs import Section
 from gsadist.study.study import digest
 
 #: A chunk aims for this much solving, within this much memory.
-_CHUNK_SECONDS, _CHUNK_BYTES = 0.4, 32e6
+_CHUNK_SECONDS, _CHUNK_BYTES = 0.8, 48e6
 #: Times are chunked so that a reduction holds about this many indices at once.
 _SLAB_INDICES = 10_000
 
