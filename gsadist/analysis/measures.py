@@ -95,12 +95,16 @@ def _problem(x: np.ndarray) -> dict[str, object]:
     return {"num_vars": x.shape[1], "names": [f"x{i}" for i in range(x.shape[1])]}
 
 
+def _untied_ranks(x: np.ndarray) -> np.ndarray:
+    """Runs are sliced by quantile, so ties in a discrete parameter are broken first."""
+    return x.argsort(axis=0, kind="stable").argsort(axis=0)
+
+
 def pawn(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The median Kolmogorov-Smirnov distance over ten slices (Pianosi & Wagener 2018)."""
     from SALib.analyze.pawn import analyze
 
-    # SALib slices by quantile, so ties in a discrete parameter are broken first.
-    ranks = x.argsort(axis=0, kind="stable").argsort(axis=0).astype(float)
+    ranks = _untied_ranks(x).astype(float)
     return np.column_stack([analyze(_problem(x), ranks, column)["median"] for column in y.T])
 
 
@@ -110,7 +114,7 @@ def delta(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     classes = min(int(np.ceil(len(x) ** (2 / (7 + np.tanh((1500 - len(x)) / 500))))), 48)
     edges = np.linspace(0, len(x), classes + 1)
-    ranks = x.argsort(axis=0, kind="stable").argsort(axis=0)
+    ranks = _untied_ranks(x)
 
     def of(column: np.ndarray) -> list[float]:
         if np.unique(column, return_counts=True)[1].max() > _MOST_TIED * len(column):
