@@ -96,23 +96,27 @@ def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
         tile = tile._replace(start=first_pending(tile, store.status(tile)))
         if tile.start == tile.stop:
             continue
-        size = store.runs_in(tile) // (tile.stop - tile.start) * len(model.varied)
-        step, pieces = max(1, _VALUES_AT_ONCE // size), []
-        for start in range(tile.start, tile.stop, step):
-            rows = store.method.rows(Tile(start, min(start + step, tile.stop), tile.part))
-            drawn = {name: rows[name] for name in store.method.draws}
-            pieces.append((*_evaluate(store, model, rows, tally), drawn))
-        values, status, inputs = (
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            for parts in zip(*pieces, strict=True)
-        )
-        del pieces, rows
+        values, status, inputs = _solve_in_pieces(store, model, tile, tally)
         for name, codes in status.items() if store.method.attempts > 1 else ():
             for unit in np.flatnonzero((codes >= FAILED).reshape(len(codes), -1).any(1)).tolist():
                 alone = Tile(tile.start + unit, tile.start + unit + 1, tile.part)
                 values[name][unit], codes[unit] = _redraw(job, name, alone, codes[unit], tally)
         store.write(tile, values, status, inputs)
     return tally
+
+
+def _solve_in_pieces(store: Store, model: Simulator, tile: Tile, tally: Tally) -> list[Arrays]:
+    """A tile's values and statuses, and the parameter values of its plain draws."""
+    size = store.runs_in(tile) // (tile.stop - tile.start) * len(model.varied)
+    step, pieces = max(1, _VALUES_AT_ONCE // size), []
+    for start in range(tile.start, tile.stop, step):
+        rows = store.method.rows(Tile(start, min(start + step, tile.stop), tile.part))
+        drawn = {name: rows[name] for name in store.method.draws}
+        pieces.append((*_evaluate(store, model, rows, tally), drawn))
+    return [
+        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        for parts in zip(*pieces, strict=True)
+    ]
 
 
 def _redraw(
