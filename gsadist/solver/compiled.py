@@ -43,22 +43,20 @@ class CompiledModel:
             for m, (statistic, *window) in enumerate(request.windows):
                 track = Track(c, *window)
                 i = order.index(track)
-                tracks[i, :5] = c, *window, kernels.slot(system.tracks[track])
+                tracks[i, :5] = c, *window, kernels.memory.slot(system.tracks[track])
                 tracks[i, 5] += statistic != "auc"
                 self._picks[:, c, m] = i, driver.STATISTICS.index(statistic)
         # An algebraic model is observed once, at its start.
         times = request.times if request.times or request.windows else (model.start,)
         self._job = driver.Job(
             kernels=np.array([self._code.addresses[name] for name in slots.KERNELS], np.uint64),
-            inputs=kernels.inputs,
-            states=kernels.states,
-            outputs=kernels.outputs,
+            inputs=kernels.memory.inputs,
+            states=kernels.memory.states,
             times=np.array(times, float),
             start=float(system.start),
             end=float(system.end),
             resolution=system.resolution,
             longest_step=system.longest_step,
-            has_jumps=bool(system.jumps),
             tracks=tracks,
         )
 
@@ -67,9 +65,9 @@ class CompiledModel:
         return MachineCode(self._kernels.rates_module)
 
     def workspace(self, rtol: float, atol: float | np.ndarray) -> np.ndarray:
-        work = _aligned(self._kernels.size)
-        work[slots.RTOL] = rtol
-        work[self._kernels.tolerances :][: len(self.states)] = np.reshape(atol, (-1, 1))
+        work = _aligned(self._kernels.memory.size)
+        work[slots.RTOL], work[slots.EARLIEST], work[slots.LATEST] = rtol, -np.inf, np.inf
+        work[self._kernels.memory.tolerances :][: len(self.states)] = np.reshape(atol, (-1, 1))
         return work
 
     def solve(

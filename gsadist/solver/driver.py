@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core.cgutils import unpack_tuple
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from gsadist.models.batch import Status
@@ -15,10 +17,16 @@ from gsadist.solver.emit import LANES
 from gsadist.solver.slots import (
     ACCEPTED,
     ACTIVE,
-    FIRED,
+    ATTEMPTS,
+    BEYOND,
+    EARLIEST,
+    FIRST_STEP,
+    FOLLOWED,
     H_TAKEN,
-    INTERPOLATES,
     JUMP,
+    LATEST,
+    MAX_ATTEMPTS,
+    NEXT,
     OBSERVE,
     RTOL,
     SEGMENT,
@@ -26,19 +34,15 @@ from gsadist.solver.slots import (
     STEP,
     STOP,
     T_BEFORE,
-    TARGET,
-    THETA,
-    VALID,
-    WHEN,
     H,
     T,
 )
 from gsadist.solver.system import RESOLUTION
 
-#: Attempted steps between two stops or output times.
-MAX_STEPS = 200_000
-_MAX_CASCADE = 100
-_FIRST_STEP = 1e-5
+#: Events that may set each other off at one instant.
+MAX_CASCADE = 100
+#: A run's first step, as a share of its span.
+_FIRST_SHARE = 1e-5
 #: Peaks closer than this many relative tolerances are equally high.
 _TIE = 3
 _PENDING, _OK = int(Status.PENDING), int(Status.OK)
@@ -63,25 +67,25 @@ class Job(NamedTuple):
     kernels: np.ndarray
     inputs: int
     states: int
-    outputs: int
     times: np.ndarray
     start: float
     end: float
     resolution: float
     longest_step: float
-    has_jumps: bool
     #: Per track: compound, start, end, threshold, the slot of its area, whether it is sampled.
     tracks: np.ndarray
 
 
 @_intrinsic
-def _call(context: Any, address: Any, pointer: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [args[1].type])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), [args[1]])
-        return context.get_dummy_value()
+def _call(context: Any, address: Any, arguments: Any) -> Any:
+    """Call a kernel with a tuple of addresses and counts."""
 
-    return types.void(address, pointer), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(ir.IntType(64), [word.type for word in words])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), words)
+
+    return types.int64(address, arguments), generate
 
 
 @_inline
@@ -159,161 +163,108 @@ def integrate(
     `peaks`, unless empty, receives each state's largest magnitude.
     """
     kernels, times, tracks, tiny = job.kernels, job.times, job.tracks, job.resolution
-    memory = work.ctypes.data
     count, compounds, last = values.shape
     sampled = len(tracks) > 0 and bool(tracks[:, 5].any())
-    lanes = np.zeros((5, LANES), np.int64)
-    row, due, steps, at_stop, restarted = lanes[0], lanes[1], lanes[2], lanes[3], lanes[4]
-    restart = np.zeros(LANES)  # the first step that worked after the last stop
-    samples = np.zeros((len(FRACTIONS), compounds, LANES))
-    row[:] = -1
-    taken = running = total = 0
-    attention = True
-    while True:
-        while attention:
-            # Refill.
-            attention = fresh = False
-            for lane in range(LANES):
-                work[ACTIVE, lane] = row[lane] < 0 and taken < count
-                if work[ACTIVE, lane]:
-                    for i in range(rows.shape[1]):
-                        work[job.inputs + i, lane] = rows[taken, i]
-                    row[lane], due[lane], at_stop[lane] = taken, 0, 1
-                    work[T, lane], restart[lane] = job.start, _FIRST_STEP * (job.end - job.start)
-                    work[H, lane] = restart[lane]
-                    taken, running, fresh = taken + 1, running + 1, True
-            if fresh:
-                _call(kernels[START], memory)
+    instants, samples = np.zeros(len(FRACTIONS)), np.zeros((compounds, len(FRACTIONS)))
+    memory, times_at, values_at = work.ctypes.data, times.ctypes.data, values.ctypes.data
+    # Each lane's row, and its next output time.
+    lane_rows, lane_times = np.full(LANES, -1), np.zeros(LANES, np.int64)
+    work[FOLLOWED] = sampled or len(peaks) > 0
 
-            # Give doses, and begin the next segment.
-            stopped = False
-            for lane in range(LANES):
-                work[ACTIVE, lane] = at_stop[lane]
-                stopped |= at_stop[lane] != 0
-            if stopped:
-                for attempt in range(_MAX_CASCADE if job.has_jumps else 0):
-                    _call(kernels[JUMP], memory)
-                    again = False
-                    for lane in range(LANES):
-                        if at_stop[lane] and work[FIRED, lane]:
-                            again = True
-                            if attempt == _MAX_CASCADE - 1:
-                                status[row[lane]] = _STEP_LIMIT
-                    if not again:
-                        break
-                _call(kernels[SEGMENT], memory)
-                for lane in range(LANES):
-                    if at_stop[lane]:
-                        at_stop[lane], steps[lane], restarted[lane] = 0, 0, 1
-                        work[H, lane] = min(work[H, lane], 2 * restart[lane])
-                        work[ACCEPTED, lane] = 1
-                        if not work[VALID, lane]:
-                            status[row[lane]] = _INVALID_DOSE
+    def call(kernel: int, lane: int) -> int:
+        return _call(kernels[kernel], (np.int64(memory) + 8 * lane,))
 
-            # Report the outputs that are due now.
-            report = False
-            for lane in range(LANES):
-                now = (
-                    row[lane] >= 0 and due[lane] < last and _is_due(times[due[lane]], work[T, lane])
-                )
-                work[ACTIVE, lane], work[THETA, lane] = now, 1
-                if now:
-                    work[WHEN, lane], report = times[due[lane]], True
-            if report:
-                _call(kernels[OBSERVE], memory)
-            for lane in range(LANES):
-                r = row[lane]
-                if work[ACTIVE, lane]:
-                    for c in range(compounds):
-                        values[r, c, due[lane]] = work[job.outputs + c, lane]
-                    due[lane], steps[lane] = due[lane] + 1, 0
-                    if due[lane] < last and _is_due(times[due[lane]], work[T, lane]):
-                        attention = True
-                        continue
-                ended = due[lane] == last and work[T, lane] + tiny >= job.end
-                if r >= 0 and (ended or status[r] != _PENDING):
-                    status[r] = max(status[r], _OK)
-                    for i in range(len(tracks)):
-                        area = work[int(tracks[i, 4]), lane]
-                        statistics[(r * len(tracks) + i) * len(STATISTICS) + AUC] = area
-                    row[lane], running, attention = -1, running - 1, True
-        if not running:
-            return total
+    def observe(lane: int, when: int, out: int, count: int, stride: int) -> None:
+        _call(kernels[OBSERVE], (np.int64(memory) + 8 * lane, when, out, count, stride))
 
-        # Aim at the last output time within reach; those before it are interpolated.
-        for lane in range(LANES):
-            target, inside, i = min(work[STOP, lane], job.end), sampled, due[lane]
-            if row[lane] < 0:
-                work[T, lane], work[H, lane], target = 0, 1, 1
-            elif i < last and times[i] < target:
-                reach = work[T, lane] + 1.05 * work[H, lane]
-                if target <= reach:
-                    inside = True
-                else:
-                    while i + 1 < last and times[i + 1] <= reach:
-                        i, inside = i + 1, True
-                    target = times[i]
-            work[TARGET, lane], work[INTERPOLATES, lane] = target, inside
-        _call(kernels[STEP], memory)
-        total += running
+    def report(lane: int, row: int, first: int, stop: int) -> int:
+        if stop > first:
+            out = np.int64(values_at) + 8 * (row * compounds * last + first)
+            observe(lane, np.int64(times_at) + 8 * first, out, stop - first, last)
+        return stop
 
-        passed = False
-        for lane in range(LANES):
-            r, t = row[lane], work[T, lane]
-            if r < 0:
-                continue
-            steps[lane] += 1
-            if steps[lane] > MAX_STEPS:
-                status[r], attention = _STEP_LIMIT, True
-            elif not work[H, lane] > 4e-16 * abs(t) + 1e-20 * tiny:
-                status[r], attention = _TOO_SMALL, True
-            if work[ACCEPTED, lane]:
-                if restarted[lane]:
-                    restart[lane], restarted[lane] = max(work[H_TAKEN, lane], work[H, lane] / 2), 0
-                at_stop[lane] = t + tiny / 4 >= work[STOP, lane]
-                attention |= t + tiny >= work[TARGET, lane]
-                passed |= due[lane] < last and not _is_due(t, times[due[lane]])
-                for i in range(len(peaks)):
-                    peaks[i] = max(peaks[i], abs(work[job.states + i, lane]))
+    def begin_run(lane: int, row: int) -> None:
+        for i in range(rows.shape[1]):
+            work[job.inputs + i, lane] = rows[row, i]
+        work[T, lane] = job.start
+        work[H, lane] = work[FIRST_STEP, lane] = _FIRST_SHARE * (job.end - job.start)
+        if not call(START, lane):
+            status[row] = _INVALID_DOSE
 
-        while passed:
-            passed = False
-            for lane in range(LANES):
-                i = due[lane]
-                inside = row[lane] >= 0 and i < last and not _is_due(work[T, lane], times[i])
-                work[ACTIVE, lane] = inside
-                if inside:
-                    work[WHEN, lane], passed = times[i], True
-                    work[THETA, lane] = (times[i] - work[T_BEFORE, lane]) / work[H_TAKEN, lane]
-            if passed:
-                _call(kernels[OBSERVE], memory)
-                for lane in range(LANES):
-                    if work[ACTIVE, lane]:
-                        for c in range(compounds):
-                            values[row[lane], c, due[lane]] = work[job.outputs + c, lane]
-                        due[lane] += 1
+    def begin_segment(lane: int, row: int) -> None:
+        cascade = 0
+        while cascade < MAX_CASCADE and call(JUMP, lane):
+            cascade += 1
+        if cascade == MAX_CASCADE:
+            status[row] = max(status[row], _STEP_LIMIT)
+        call(SEGMENT, lane)
+        work[H, lane] = min(work[H, lane], 2 * work[FIRST_STEP, lane])
+        work[ACCEPTED, lane], work[FIRST_STEP, lane] = 1, 0
 
-        if sampled:
-            for point in range(len(FRACTIONS)):
-                for lane in range(LANES):
-                    work[ACTIVE, lane], work[THETA, lane] = row[lane] >= 0, FRACTIONS[point]
-                    # Just inside the step, so that a switch at either end is not seen.
-                    h = work[H_TAKEN, lane]
-                    offset = min(max(FRACTIONS[point] * h, 2 * tiny), h - 2 * tiny)
-                    work[WHEN, lane] = work[T_BEFORE, lane] + offset
-                _call(kernels[OBSERVE], memory)
-                for c in range(compounds):
-                    for lane in range(LANES):
-                        samples[point, c, lane] = work[job.outputs + c, lane]
-            for lane in range(LANES):
-                t, h = work[T_BEFORE, lane], work[H_TAKEN, lane]
-                if row[lane] < 0 or not work[ACCEPTED, lane]:
-                    continue
-                for i in range(len(tracks)):
-                    if tracks[i, 5] and tracks[i, 1] <= t + h / 2 < tracks[i, 2]:
-                        c = int(tracks[i, 0])
-                        v = (samples[0, c, lane], samples[1, c, lane], samples[2, c, lane],
-                             samples[3, c, lane], samples[4, c, lane])  # fmt: skip
-                        at = (row[lane] * len(tracks) + i) * len(STATISTICS)
-                        closes = at_stop[lane] != 0 or t + h + tiny >= job.end
-                        follow(v, t, h, closes, work[RTOL, lane], tracks[i, 3], statistics, at)
+    def follow_step(lane: int, row: int, at_stop: bool) -> None:
+        t, h = work[T_BEFORE, lane], work[H_TAKEN, lane]
+        for point, fraction in enumerate(FRACTIONS):
+            instants[point] = t + fraction * h
+        instants[-1] = work[T, lane]
+        # Just inside the step, so that a switch at either end is not seen.
+        work[EARLIEST, lane], work[LATEST, lane] = t + 2 * tiny, t + h - 2 * tiny
+        observe(lane, instants.ctypes.data, samples.ctypes.data, len(instants), len(instants))
+        work[EARLIEST, lane], work[LATEST, lane] = -np.inf, np.inf
+        closes = at_stop or t + h + tiny >= job.end
+        for i in range(len(tracks)):
+            if tracks[i, 5] and tracks[i, 1] <= t + h / 2 < tracks[i, 2]:
+                c, at = int(tracks[i, 0]), (row * len(tracks) + i) * len(STATISTICS)
+                v = samples[c, 0], samples[c, 1], samples[c, 2], samples[c, 3], samples[c, 4]
+                follow(v, t, h, closes, work[RTOL, lane], tracks[i, 3], statistics, at)
+
+    def end_run(lane: int, row: int) -> None:
+        status[row] = max(status[row], _OK)
+        for i in range(len(tracks)):
+            area = work[int(tracks[i, 4]), lane]
+            statistics[(row * len(tracks) + i) * len(STATISTICS) + AUC] = area
+
+    taken = finished = steps = 0
+    waiting = (1 << LANES) - 1
+    while finished < count:
+        while not waiting:
+            waiting = call(STEP, 0)
+            steps += taken - finished
+        lane = trailing_zeros(waiting)
+        waiting &= waiting - 1
+        row, due, t, at_stop = lane_rows[lane], lane_times[lane], work[T, lane], False
+
+        if row >= 0 and work[ATTEMPTS, lane] > MAX_ATTEMPTS:
+            status[row] = _STEP_LIMIT
+        elif row >= 0 and not work[H, lane] > 0:
+            status[row] = _TOO_SMALL
+        elif row >= 0:
+            at_stop = t + tiny / 4 >= work[STOP, lane]
+            passed = due
+            while passed < last and not _is_due(t, times[passed]):
+                passed += 1
+            due = report(lane, row, due, passed)
+            if sampled:
+                follow_step(lane, row, at_stop)
+            for i in range(len(peaks)):
+                peaks[i] = max(peaks[i], abs(work[job.states + i, lane]))
+
+        # Several runs may begin and end here, if they need no step.
+        while row >= 0 or taken < count:
+            if row < 0:
+                row, due, t, at_stop, taken = taken, 0, job.start, True, taken + 1
+                begin_run(lane, row)
+            if at_stop:
+                begin_segment(lane, row)
+            while due < last and _is_due(times[due], t):
+                due = report(lane, row, due, due + 1)
+            if status[row] == _PENDING and (due < last or t + tiny < job.end):
+                break
+            end_run(lane, row)
+            row, finished = -1, finished + 1
+
+        if at_stop or due != lane_times[lane]:
+            work[ATTEMPTS, lane] = 0
+        work[NEXT, lane] = times[due] if due < last else np.inf
+        work[BEYOND, lane] = times[due + 1] if due + 1 < last else np.inf
+        lane_rows[lane], lane_times[lane], work[ACTIVE, lane] = row, due, row >= 0
+    return steps

@@ -12,7 +12,7 @@ from itertools import count
 from gsadist.models.graph import COMPARISONS, Node, walk
 
 LANES = 8
-VECTOR, MASK, INTEGERS = (f"<{LANES} x {kind}>" for kind in ("double", "i1", "i64"))
+VECTOR = f"<{LANES} x double>"
 
 _BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
@@ -22,6 +22,8 @@ _BITWISE = {"bits_shl": "shl", "bits_lshr": "lshr", "bits_or": "or", "bits_and":
             "bits_sub": "sub"}  # fmt: skip
 #: LLVM's time grows faster than a basic block's length, so long code is cut into blocks.
 _BLOCK = 2000
+_ARGUMENTS = {"%work": "ptr", "%in": "ptr", "%out": "ptr", "%count": "i64", "%stride": "i64"}
+_WIDE = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 #: A slot of the work array, or a slot counted from another pointer.
 Place = int | tuple[str, int]
@@ -29,16 +31,13 @@ Place = int | tuple[str, int]
 
 class Module:
     def __init__(self) -> None:
-        self.declarations = {
-            f"declare {VECTOR} @llvm.{name}.v{LANES}f64({VECTOR})": None
-            for name in _INTRINSICS.values()
-        }
+        self.declarations: dict[str, None] = {}
         self.library_functions: set[str] = set()
         self.functions: list[Function] = []
 
-    def function(self, name: str, *, arguments: str = "", mask: int | None = None) -> "Function":
-        """With `mask`, the slot of a truth value, lanes where it is 0 are left as they are."""
-        self.functions.append(Function(self, name, arguments, mask))
+    def function(self, name: str, *arguments: str, lanes: int = LANES) -> "Function":
+        """A function of one lane takes that lane's address in slot 0 for the work array's."""
+        self.functions.append(Function(self, name, arguments, lanes))
         return self.functions[-1]
 
     def table(self, name: str, numbers: list[int]) -> str:
@@ -48,56 +47,58 @@ class Module:
         self.declarations[f'@{name} = internal constant {kind} c"{data}", align 16'] = None
         return f"@{name}"
 
-    def library_call(self, name: str, arity: int) -> None:
-        """Define @each_name, which calls C's function for the active lanes alone."""
+    def library_call(self, name: str, arity: int, lanes: int) -> str:
+        """The name of a function that calls C's for each lane."""
         self.library_functions.add(name)
-        vectors = "".join(f", {VECTOR} %x{i}" for i in range(arity))
-        picks = "\n".join(f"%s{i} = extractelement {VECTOR} %x{i}, i32 %lane" for i in range(arity))
-        scalars = ", ".join(f"double %s{i}" for i in range(arity))
         self.declarations[f"declare double @gsadist_{name}({', '.join(['double'] * arity)})"] = None
-        self.declarations[
-            f"""define internal {VECTOR} @each_{name}({VECTOR} %on{vectors}) {{
-entry: br label %top
-top: %lane = phi i32 [0, %entry], [%following, %next]
-%before = phi {VECTOR} [zeroinitializer, %entry], [%after, %next]
-%flag = extractelement {VECTOR} %on, i32 %lane
-%active = fcmp une double %flag, 0.0
-br i1 %active, label %call, label %next
-call: {picks}
-%value = call double @gsadist_{name}({scalars})
-%filled = insertelement {VECTOR} %before, double %value, i32 %lane
-br label %next
-next: %after = phi {VECTOR} [%before, %top], [%filled, %call]
-%following = add i32 %lane, 1
-%more = icmp ult i32 %following, {LANES}
-br i1 %more, label %top, label %done
-done: ret {VECTOR} %after
-}}"""
-        ] = None
+        if lanes == 1:
+            return f"@gsadist_{name}"
+        kind, each = VECTOR, f"@each_{name}"
+        vectors = ", ".join(f"{kind} %x{i}" for i in range(arity))
+        lines, result = [f"define internal {kind} {each}({vectors}) {_WIDE} {{"], "poison"
+        for lane in range(lanes):
+            lines += [
+                f"%x{i}.{lane} = extractelement {kind} %x{i}, i32 {lane}" for i in range(arity)
+            ]
+            scalars = ", ".join(f"double %x{i}.{lane}" for i in range(arity))
+            lines += [
+                f"%y{lane} = call double @gsadist_{name}({scalars})",
+                f"%z{lane} = insertelement {kind} {result}, double %y{lane}, i32 {lane}",
+            ]
+            result = f"%z{lane}"
+        self.declarations["\n".join([*lines, f"ret {kind} {result}", "}"])] = None
+        return each
 
     def __str__(self) -> str:
         return "\n".join([*self.declarations, *map(str, self.functions)])
 
 
-def _splat(value: float) -> str:
-    return f"splat (double 0x{struct.pack('>d', value).hex()})"
+def _arguments(names: Iterable[str]) -> str:
+    return ", ".join(f"{_ARGUMENTS[name]} {name}" for name in ("%work", *names))
 
 
 class Function:
-    """`void name(ptr %work, ...)`, built from groups of assignments."""
+    """`i64 name(ptr %work, ...)`, built from groups of assignments."""
 
-    def __init__(self, module: Module, name: str, arguments: str, mask: int | None):
-        self.module, self.name, self.arguments, self.mask = module, name, arguments, mask
+    def __init__(self, module: Module, name: str, arguments: tuple[str, ...], lanes: int):
+        self.module, self.name, self.arguments, self.lanes = module, name, arguments, lanes
+        self.vector, self.mask, self.integers = (
+            f"<{lanes} x {x}>" if lanes > 1 else x for x in ("double", "i1", "i64")
+        )
+        self._result = "0"
         self.lines = ["entry:"]
         self._numbers = count()
         self._label = "entry"
         self._block_start = 0
-        self._held: dict[Node, str] = {}
 
     def __str__(self) -> str:
-        wide = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
-        head = f"define void @{self.name}(ptr %work{self.arguments}) nounwind {wide} {{"
-        return "\n".join([head, *self.lines, "ret void\n}"])
+        head = f"define i64 @{self.name}({_arguments(self.arguments)}) {_WIDE} {{"
+        return "\n".join([head, *self.lines, f"ret i64 {self._result}\n}}"])
+
+    def answer(self, place: Place) -> None:
+        """Return one bit for each lane: whether it is not 0 there."""
+        bits = self.value(f"bitcast {self.mask} {self._nonzero(self.load(place))} to i{self.lanes}")
+        self._result = self.value(f"zext i{self.lanes} {bits} to i64")
 
     def value(self, instruction: str) -> str:
         name = f"%v{next(self._numbers)}"
@@ -108,8 +109,12 @@ class Function:
         base, slot = ("%work", place) if isinstance(place, int) else place
         return self.value(f"getelementptr inbounds {VECTOR}, ptr {base}, i64 {slot}")
 
+    def element(self, pointer: str, count: str) -> str:
+        """The address that many single doubles further on."""
+        return self.value(f"getelementptr inbounds double, ptr {pointer}, i64 {count}")
+
     def load(self, place: Place) -> str:
-        return self.value(f"load {VECTOR}, ptr {self.pointer(place)}, align 64")
+        return self.value(f"load {self.vector}, ptr {self.pointer(place)}, align {8 * self.lanes}")
 
     def lookup(self, table: str, row: str, field: int, width: int) -> str:
         entry = self.value(f"getelementptr [{width} x i32], ptr {table}, i64 {row}, i64 {field}")
@@ -126,7 +131,7 @@ class Function:
 
         With `together`, nothing is stored until everything has been read.
         """
-        values, masks, stores = dict(self._held), dict[Node, str](), []
+        values, masks, stores = dict[Node, str](), dict[Node, str](), []
         for place, root in targets:
             stores.append((place, self._evaluate(root, places, values, masks)))
             if not together:
@@ -147,8 +152,8 @@ class Function:
             if node in values:
                 return values[node]
             if node in masks:
-                return self._select(masks[node], _splat(1), "zeroinitializer")
-            return _splat(node.value) if node.op == "number" else self.load(places[node])
+                return self._select(masks[node], self._number(1), "zeroinitializer")
+            return self._number(node.value) if node.op == "number" else self.load(places[node])
 
         def ready(node: Node) -> bool:
             return node in values or node in masks or node in places or node.op == "number"
@@ -165,17 +170,9 @@ class Function:
             self._cut_long_block()
         return operand(root)
 
-    def hold(self, nodes: Iterable[Node], places: Mapping[Node, Place]) -> None:
-        """Compute these here, and reuse their values until `release`."""
-        for node in nodes:
-            self._held[node] = self._evaluate(node, places, dict(self._held), {})
-
-    def release(self) -> None:
-        self._held = {}
-
     @contextmanager
-    def loop(self, length: int) -> Iterator[str]:
-        """Repeat what is emitted inside; yields the name of the counter."""
+    def loop(self, length: int | str) -> Iterator[str]:
+        """Repeat what is emitted inside, at least once; yields the name of the counter."""
         n, before = next(self._numbers), self._label
         self._begin(f"loop{n}", f"br label %loop{n}")
         self.lines.append(f"%i{n} = phi i64 [0, %{before}], [%j{n}, %again{n}]")
@@ -186,9 +183,7 @@ class Function:
         self._begin(f"done{n}", f"br i1 {more}, label %loop{n}, label %done{n}")
 
     def call(self, name: str, *pointers: str) -> None:
-        self.lines.append(
-            f"call void @{name}({', '.join(f'ptr {p}' for p in ('%work', *pointers))})"
-        )
+        self.value(f"call i64 @{name}({', '.join(f'ptr {p}' for p in ('%work', *pointers))})")
 
     def _begin(self, label: str, terminator: str) -> None:
         self.lines += [terminator, f"{label}:"]
@@ -201,47 +196,52 @@ class Function:
             flag = self.value("load volatile i64, ptr %work")
             never = self.value(f"icmp eq i64 {flag}, 1")
             self._begin(f"exit{n}", f"br i1 {never}, label %exit{n}, label %part{n}")
-            self._begin(f"part{n}", "ret void")
+            self._begin(f"part{n}", "ret i64 0")
 
     def _store(self, place: Place, value: str) -> None:
-        if self.mask is not None:
-            value = self._select(self._nonzero(self.load(self.mask)), value, self.load(place))
-        self.lines.append(f"store {VECTOR} {value}, ptr {self.pointer(place)}, align 64")
+        self.lines.append(
+            f"store {self.vector} {value}, ptr {self.pointer(place)}, align {8 * self.lanes}"
+        )
+
+    def _number(self, value: float) -> str:
+        digits = f"0x{struct.pack('>d', value).hex()}"
+        return f"splat (double {digits})" if self.lanes > 1 else digits
 
     def _nonzero(self, value: str) -> str:
-        return self.value(f"fcmp une {VECTOR} {value}, zeroinitializer")
+        return self.value(f"fcmp une {self.vector} {value}, zeroinitializer")
 
     def _select(self, test: str, a: str, b: str) -> str:
-        return self.value(f"select {MASK} {test}, {VECTOR} {a}, {VECTOR} {b}")
+        return self.value(f"select {self.mask} {test}, {self.vector} {a}, {self.vector} {b}")
 
     def _operation(self, node: Node, operand: Callable[[Node], str]) -> str:
         op, args = node.op, [operand(arg) for arg in node.args]
         if op in _BINARY:
             # `contract` allows fused multiply-adds; fuller fast-math would break tests for NaN.
-            flags = "" if self.mask is not None else "contract "
-            return self.value(f"{_BINARY[op]} {flags}{VECTOR} {args[0]}, {args[1]}")
+            # Doses and switches must round alike wherever they are computed, so they go without.
+            flags = "contract " * (self.lanes > 1)
+            return self.value(f"{_BINARY[op]} {flags}{self.vector} {args[0]}, {args[1]}")
         if op in _PREDICATES:
-            return self.value(f"fcmp {_PREDICATES[op]} {VECTOR} {args[0]}, {args[1]}")
+            return self.value(f"fcmp {_PREDICATES[op]} {self.vector} {args[0]}, {args[1]}")
         if op == "neg":
-            return self.value(f"fneg {VECTOR} {args[0]}")
+            return self.value(f"fneg {self.vector} {args[0]}")
         if op in ("min", "max"):
             # NaN in either argument gives NaN.
             test = self.value(
-                f"fcmp {'olt' if op == 'min' else 'ogt'} {VECTOR} {args[0]}, {args[1]}"
+                f"fcmp {'olt' if op == 'min' else 'ogt'} {self.vector} {args[0]}, {args[1]}"
             )
             if node.args[0].op != "number":
-                lost = self.value(f"fcmp uno {VECTOR} {args[0]}, {args[0]}")
-                test = self.value(f"or {MASK} {test}, {lost}")
+                lost = self.value(f"fcmp uno {self.vector} {args[0]}, {args[0]}")
+                test = self.value(f"or {self.mask} {test}, {lost}")
             return self._select(test, *args)
         if op in _INTRINSICS:
-            return self.value(
-                f"call {VECTOR} @llvm.{_INTRINSICS[op]}.v{LANES}f64({VECTOR} {args[0]})"
-            )
+            name = f"@llvm.{_INTRINSICS[op]}.{f'v{self.lanes}' * (self.lanes > 1)}f64"
+            self.module.declarations[f"declare {self.vector} {name}({self.vector})"] = None
+            return self.value(f"call {self.vector} {name}({self.vector} {args[0]})")
         if op in _BITWISE:
-            a, b = (self.value(f"bitcast {VECTOR} {arg} to {INTEGERS}") for arg in args)
-            bits = self.value(f"{_BITWISE[op]} {INTEGERS} {a}, {b}")
-            return self.value(f"bitcast {INTEGERS} {bits} to {VECTOR}")
-        self.module.library_call(op, len(args))
-        active = _splat(1) if self.mask is None else self.load(self.mask)
-        vectors = ", ".join(f"{VECTOR} {arg}" for arg in (active, *args))
-        return self.value(f"call {VECTOR} @each_{op}({vectors})")
+            a, b = (self.value(f"bitcast {self.vector} {arg} to {self.integers}") for arg in args)
+            bits = self.value(f"{_BITWISE[op]} {self.integers} {a}, {b}")
+            return self.value(f"bitcast {self.integers} {bits} to {self.vector}")
+        name = self.module.library_call(op, len(args), self.lanes)
+        return self.value(
+            f"call {self.vector} {name}({', '.join(f'{self.vector} {x}' for x in args)})"
+        )

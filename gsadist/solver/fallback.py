@@ -10,11 +10,10 @@ import numpy as np
 
 from gsadist.models.batch import Status
 from gsadist.solver import slots
-from gsadist.solver.driver import AUC, FRACTIONS, Job, follow
+from gsadist.solver.driver import AUC, FRACTIONS, MAX_CASCADE, Job, follow
 from gsadist.solver.system import RESOLUTION
 
 _MAX_STEPS = 20_000
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 #: Older LSODA keeps its state in globals, and `catch_warnings` is process-wide.
 _one_at_a_time = threading.Lock()
 
@@ -31,18 +30,18 @@ class Fallback:
         atol: np.ndarray,
     ):
         self.job, self.work, self.lane, self.atol = job, work, work[:, 0], atol
-        self.kernels = {name: _KERNEL(address) for name, address in addresses.items()}
+        self.addresses = addresses
         self.y = self.lane[job.states : job.states + len(atol)]
         self.dy = self.lane[derivatives : derivatives + len(atol)]
-        work[slots.ACTIVE], self.lane[slots.ACTIVE], work[slots.THETA] = 0, 1, 1
 
     def solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
         """Fill `values` (compound, time) and `statistics` (track, statistic)."""
         with _one_at_a_time, warnings.catch_warnings(action="ignore"):
             return self._solve(row, values, statistics)
 
-    def _run(self, kernel: str) -> None:
-        self.kernels[kernel](self.work.ctypes.data)
+    def _run(self, kernel: str, *arguments: int) -> int:
+        kind = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * (1 + len(arguments)))
+        return kind(self.addresses[kernel])(self.work.ctypes.data, *arguments)
 
     def _rates(self, t: float, y: np.ndarray) -> np.ndarray:
         self.lane[slots.T], self.y[:] = t, y
@@ -50,9 +49,9 @@ class Fallback:
         return self.dy.copy()
 
     def _observe(self, t: float, y: np.ndarray, count: int) -> np.ndarray:
-        self.lane[slots.WHEN], self.y[:] = t, y
-        self._run("observe")
-        return self.lane[self.job.outputs : self.job.outputs + count].copy()
+        self.lane[slots.T], self.y[:], when, out = t, y, np.array(t, float), np.empty(count)
+        self._run("observe", when.ctypes.data, out.ctypes.data, 1, 1)
+        return out
 
     def _solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
         from scipy.integrate import LSODA
@@ -63,11 +62,7 @@ class Fallback:
         t, due, times = job.start, 0, [*job.times, np.inf]
         while True:
             lane[slots.T] = t
-            for _ in range(100):
-                self._run("jump")
-                if not lane[slots.FIRED]:
-                    break
-            else:
+            if all(self._run("jump") for _ in range(MAX_CASCADE)):
                 return Status.STEP_LIMIT
             self._run("segment")
             y = self.y.copy()

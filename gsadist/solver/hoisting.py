@@ -16,6 +16,10 @@ _LONGEST_COPIED = 2
 
 
 def hoist(roots: Sequence[Node]) -> list[Node]:
+    return [_total(form) for form in _forms(roots)]
+
+
+def _forms(roots: Sequence[Node]) -> list[Linear]:
     if not roots:
         return []
     one = roots[0].graph.number(1)
@@ -30,7 +34,7 @@ def hoist(roots: Sequence[Node]) -> list[Node]:
         if len(form) > _LONGEST_COPIED and uses[node] > 1:
             form = {_total(form): one}
         forms[node] = form
-    return [_total(forms[root]) for root in roots]
+    return [forms[root] for root in roots]
 
 
 def separate(roots: Sequence[Node]) -> list[tuple[Node, Node]]:
@@ -52,6 +56,19 @@ def separate(roots: Sequence[Node]) -> list[tuple[Node, Node]]:
         else:
             parts[node] = zero, node
     return [parts[root] for root in roots]
+
+
+def factor_out(roots: Sequence[Node]) -> tuple[list[Node], list[dict[int, Node]]]:
+    """Few terms, and each root's constant share of each. A flux that links states is one term."""
+    forms = [{x: c for x, c in form.items() if not c.equals(0)} for form in _forms(roots)]
+    if len({term for form in forms for term in form}) > sum(map(bool, forms)):
+        forms = [
+            {_total(form): root.graph.number(1)} if form else {}
+            for root, form in zip(roots, forms, strict=True)
+        ]
+    terms: dict[Node, int] = {}
+    shares = [{terms.setdefault(x, len(terms)): c for x, c in form.items()} for form in forms]
+    return list(terms), shares
 
 
 def _constant(node: Node) -> bool:

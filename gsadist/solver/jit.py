@@ -8,6 +8,9 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from gsadist.solver.emit import Module
 
+#: Lines of IR. LLVM's passes speed up small models by up to a third, and large ones hardly at all.
+_MOST_OPTIMISED = 10_000
+
 
 def _address(name: str) -> int:
     """Of a function in C's maths library."""
@@ -33,7 +36,13 @@ class MachineCode:
                 reloc="pic",
                 codemodel="small",
             )
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), machine)
+            parsed = llvm.parse_assembly(str(module))
+            if sum(len(function.lines) for function in module.functions) <= _MOST_OPTIMISED:
+                parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+                options = llvm.create_pipeline_tuning_options(speed_level=2)
+                passes = llvm.create_pass_builder(machine, options)
+                passes.getModulePassManager().run(parsed, passes)
+            self._engine = llvm.create_mcjit_compiler(parsed, machine)
             self._engine.finalize_object()
             self.addresses: dict[str, int] = {
                 function.name: self._engine.get_function_address(function.name)

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gsadist.errors import InputError
+from gsadist.models.graph import Node
+from gsadist.solver.emit import VECTOR, Function
 
 INVERT, SCALE, SUBTRACT = range(3)
 MAX_OPERATIONS = 20_000_000
@@ -17,7 +19,10 @@ Operation = tuple[int, int, int, int]
 
 
 class Plan(NamedTuple):
-    """Cells 0 to n - 1 hold the right-hand side, then the solution; `cells` numbers the matrix."""
+    """Cells 0 to n - 1 hold the right-hand side, then the solution times the factor in cell n.
+
+    `cells` numbers the matrix. Both triangles get a unit diagonal, which makes that factor free.
+    """
 
     cells: dict[tuple[int, int], int]
     factorise: list[Operation]
@@ -32,7 +37,7 @@ def plan(n: int, pattern: Iterable[tuple[int, int]]) -> Plan:
 
     def cell(i: int, j: int) -> int:
         if (i, j) not in cells:
-            cells[i, j] = n + len(cells)
+            cells[i, j] = n + 1 + len(cells)
             if i != j:
                 right[i].add(j)
                 below[j].add(i)
@@ -63,8 +68,42 @@ def plan(n: int, pattern: Iterable[tuple[int, int]]) -> Plan:
             forward.append((SUBTRACT, i, cells[i, p], p))
             right[i].discard(p)
         for j in columns:
+            factorise.append((SCALE, cells[p, j], pivot, pivot))
             below[j].discard(p)
+        factorise.append((SCALE, pivot, n, n))
         for i in {*rows, *columns}:
             heapq.heappush(queue, (len(right[i]) * len(below[i]), i))
-        backward.append([(SUBTRACT, p, cells[p, j], j) for j in columns] + [(SCALE, p, pivot, p)])
+        backward.append([(SCALE, p, pivot, p), *((SUBTRACT, p, cells[p, j], j) for j in columns)])
     return Plan(cells, factorise, forward + [op for row in reversed(backward) for op in row])
+
+
+def unroll(operations: list[Operation], cells: dict[int, Node]) -> dict[int, Node]:
+    """Apply the operations to expressions."""
+    for kind, cell, a, b in operations:
+        if kind == SUBTRACT:
+            cells[cell] = cells[cell] - cells[a] * cells[b]
+        else:
+            cells[cell] = 1 / cells[cell] if kind == INVERT else cells[cell] * cells[a]
+    return cells
+
+
+def run_table(function: Function, name: str, operations: list[Operation], first: int) -> None:
+    """Emit a loop that does what `unroll` does, on the cells from slot `first` on."""
+    table = function.module.table(name, [number for op in operations for number in op])
+    base = function.pointer(first)
+    with function.loop(len(operations)) as i:
+        kind, *cells = (function.lookup(table, i, field, 4) for field in range(4))
+        pointers = [function.pointer((base, cell)) for cell in cells]
+        x, a, b = (function.value(f"load {VECTOR}, ptr {p}, align 64") for p in pointers)
+        n = i[2:]
+        function.lines += [
+            f"switch i64 {kind}, label %subtract{n} "
+            f"[i64 {INVERT}, label %invert{n} i64 {SCALE}, label %scale{n}]",
+            f"invert{n}: %p{n} = fdiv {VECTOR} splat (double 1.0), {x}\nbr label %join{n}",
+            f"scale{n}: %q{n} = fmul {VECTOR} {x}, {a}\nbr label %join{n}",
+            f"subtract{n}: %m{n} = fmul contract {VECTOR} {a}, {b}",
+            f"%r{n} = fsub contract {VECTOR} {x}, %m{n}\nbr label %join{n}",
+            f"join{n}: %x{n} = phi {VECTOR} [%p{n}, %invert{n}], [%q{n}, %scale{n}], "
+            f"[%r{n}, %subtract{n}]",
+            f"store {VECTOR} %x{n}, ptr {pointers[0]}, align 64",
+        ]

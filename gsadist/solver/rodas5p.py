@@ -7,15 +7,15 @@ With W = I / (GAMMA h) - J, stage s solves
 The new state is the last stage's argument plus its k, which is also the error estimate. `H` gives
 the three coefficients of the interpolant.
 
-The kernels use the same method in other variables. Split f into a part L that is linear in the
-states, with constant coefficients, and the rest g, whose Jacobian is G. With d = A[s] . k and
-z[s] = k[s] + d,
+The kernels use the same method in a basis where each stage reads only the one before. Let F be the
+first right-hand side, M = (I - GAMMA h J)⁻¹, and r[s] what f's nonlinear terms add to their tangent
+at stage s's argument, with h (D[s] - D[0]) df/dt. Then
 
-    W z[s] = L(y) + g(t + NODES[s] h, y + d) - G d + PULL[s] . z / h + h D[s] dg/dt
+    u[0] = M F,    u[1] = M (F + FEED[1] . r),    u[s] = M (u[s - 1] + FEED[s] . r)
 
-and d = MOVE[s] . z. So L is evaluated once a step, and d only for the states that g reads. The new
-state is y plus the last z, the error estimate is the last z less the one before, and `BEND` takes
-the place of `H`.
+A stage's argument is y + GAMMA h MOVE[s] . u, and `NEW`, `ERROR` and `BEND` weigh u[1:] likewise for
+the new state, its error and the interpolant. PBPK rates are mostly linear, so r is short, and only the
+few states that it reads need an argument.
 """
 
 import numpy as np
@@ -119,9 +119,19 @@ def _square(rows: tuple[tuple[float, ...], ...]) -> np.ndarray:
     return np.array([[*row, *[0] * (len(rows) - len(row))] for row in rows])
 
 
-def _in_z(rows: np.ndarray) -> list[list[float]]:
-    weights = rows @ np.linalg.inv(np.eye(len(A)) + _square(A))
-    return np.where(abs(weights) < 1e-12, 0, weights).tolist()
+def _change_basis() -> list[list[list[float]]]:
+    # With z = k + A k, the stages read z = M (GAMMA h (F + r) + pull z).
+    a, ones = _square(A), np.ones(len(A))
+    to_k = np.linalg.inv(np.eye(len(A)) + a)
+    pull = (a + GAMMA * _square(C)) @ to_k
+    # The second stage ignores the first, so `pull` has a null vector that starts with 1.
+    null = np.r_[1, np.linalg.solve(pull[2:, 1:-1], -pull[2:, 0])]
+    null = np.r_[null, null[-1]]
+    chain = [np.linalg.matrix_power(pull, power) @ ones for power in range(1, len(A) - 1)]
+    to_z = np.tril(np.column_stack([null, ones - null, *chain]))
+    k = to_k @ to_z
+    weights = np.linalg.inv(to_z), a @ k, np.array([to_z[-1], k[-1], *np.array(H) @ k])[:, 1:]
+    return [np.where(abs(x) < 1e-10, 0, x).tolist() for x in weights]
 
 
-MOVE, PULL, BEND = map(_in_z, (_square(A), _square(A) / GAMMA + _square(C), np.array(H)))
+FEED, MOVE, (NEW, ERROR, *BEND) = _change_basis()

@@ -2,23 +2,27 @@
 
 (
     ZERO,
-    T,  # each lane's time
+    ACTIVE,  # whether the lane has a run
+    T,  # its time
     H,  # the step that it proposes next
-    TARGET,  # the time that it must not pass
-    INTERPOLATES,  # whether values inside this step will be read
     RTOL,
+    STOP,  # the next switch in time
+    NEXT,  # the next output time
+    BEYOND,  # the one after that
+    FOLLOWED,  # whether the driver looks inside every step
     T_BEFORE,  # the start of the last step
     H_TAKEN,  # its length
     ACCEPTED,
-    ACTIVE,  # the lanes that a masked kernel changes
-    VALID,  # whether the doses make sense
-    FIRED,  # whether `jump` changed anything
-    STOP,  # the next switch in time
-    THETA,  # where in the last step to observe; outside [0, 1) for the current state
-    WHEN,  # the time that this stands for
+    ATTEMPTS,  # the steps tried since the last stop or output time
+    FIRST_STEP,  # the first step that worked after the last stop, or 0 until one has
+    EARLIEST,  # the times that outputs may take `t` for
+    LATEST,
     FIRST_FREE,
-) = range(16)
+) = range(17)
 
 #: The order of the kernels' addresses.
 KERNELS = ("start", "jump", "segment", "step", "observe")
 START, JUMP, SEGMENT, STEP, OBSERVE = range(5)
+
+#: The most that `ATTEMPTS` may reach.
+MAX_ATTEMPTS = 200_000

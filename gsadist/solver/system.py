@@ -11,7 +11,7 @@ from gsadist.models.doses import Dose
 from gsadist.models.graph import Graph, Node, Tier, leaves_of, rewrite, substitute, walk
 from gsadist.models.ode import AFTER, TIME, Event, OdeModel, Scope
 from gsadist.solver.calculus import gradients
-from gsadist.solver.hoisting import hoist, separate
+from gsadist.solver.hoisting import factor_out, hoist, separate
 from gsadist.solver.switches import Switches
 
 #: Instants closer than this share of the simulated span are the same instant.
@@ -182,8 +182,12 @@ class System:
             jump.counter, jump.assign = counter, dict(zip(jump.assign, values, strict=True))
         rates = hoist(switches.freeze(substitute(self.rates.values(), {after: self.time})))
         self.rates = dict(zip(self.states, rewrite(rates, self._forgive, Tier.STATE), strict=True))
-        self.parts = dict(zip(self.states, separate(list(self.rates.values())), strict=True))
-        read = leaves_of(rest for _, rest in self.parts.values())
+        parts = dict(zip(self.states, separate(list(self.rates.values())), strict=True))
+        #: A rate is its `linear` part plus its `shares` of the nonlinear `terms`.
+        self.linear = {state: linear for state, (linear, _) in parts.items()}
+        self.terms, shares = factor_out([rest for _, rest in parts.values()])
+        self.shares = dict(zip(self.states, shares, strict=True))
+        read = leaves_of(self.terms)
         #: The states that enter some rate other than linearly. They come first.
         self.curved = [state for state in self.states if state in read]
         self.states.sort(key=lambda state: state not in read)

@@ -81,10 +81,9 @@ def rough_reciprocal(x: Node) -> Node:
     return _bits("sub", 0x7FDE623822FC16E6, x)
 
 
-def rough_power(x: Node, y: float) -> Node:
-    """x ** y within 7 %, for positive finite x and small y."""
-    exponent, mantissa = _split(x)
-    logarithm = (exponent + mantissa - 1) * y
-    whole = x.graph.apply("floor", logarithm)
-    rest = logarithm - whole
-    return (1 + rest * (0.657 + 0.343 * rest)) * _power_of_two(whole)
+def rough_power(x: Node) -> Node:
+    """About x ** (-3/32), for positive finite x, since a double's bits are nearly its logarithm."""
+    one = 0x3FF << 52
+    return _bits(
+        "sub", _bits("sub", one + (one >> 4) + (one >> 5), _bits("lshr", x, 4)), _bits("lshr", x, 5)
+    )

@@ -47,7 +47,7 @@ def tuned(solve: Solve, table: pd.DataFrame, truth: np.ndarray) -> Iterator[tupl
         except (RuntimeError, ValueError):  # A peer gave up on some run.
             return False
 
-    for atol in 10.0 ** -np.arange(5, 16, 2):
+    for atol in 10.0 ** -np.array([3, 4, 5, 6, 7, 9, 11, 13]):
         # By powers of ten first, since a peer may also give up at the tightest.
         works = partial(adequate, atol)
         if tenth := next((i for i in range(6, len(_RTOLS), 6) if works(_RTOLS[i])), None):
