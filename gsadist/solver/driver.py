@@ -59,6 +59,7 @@ _TO_POWERS = np.linalg.inv(np.vander(FRACTIONS, increasing=True))
 _jit: Any = njit(cache=True, nogil=True, error_model="numpy")
 _inline: Any = njit(inline="always")
 _intrinsic: Any = intrinsic
+_lowest_bit: Any = trailing_zeros
 
 
 class Job(NamedTuple):
@@ -174,7 +175,7 @@ def integrate(
     def call(kernel: int, lane: int) -> int:
         return _call(kernels[kernel], (np.int64(memory) + 8 * lane,))
 
-    def observe(lane: int, when: int, out: int, count: int, stride: int) -> None:
+    def observe(lane: int, when: Any, out: Any, count: int, stride: int) -> None:
         _call(kernels[OBSERVE], (np.int64(memory) + 8 * lane, when, out, count, stride))
 
     def report(lane: int, row: int, first: int, stop: int) -> int:
@@ -229,7 +230,7 @@ def integrate(
         while not waiting:
             waiting = call(STEP, 0)
             steps += taken - finished
-        lane = trailing_zeros(waiting)
+        lane = _lowest_bit(waiting)
         waiting &= waiting - 1
         row, due, t, at_stop = lane_rows[lane], lane_times[lane], work[T, lane], False
 

@@ -13,9 +13,9 @@ at stage s's argument, with h (D[s] - D[0]) df/dt. Then
 
     u[0] = M F,    u[1] = M (F + FEED[1] . r),    u[s] = M (u[s - 1] + FEED[s] . r)
 
-A stage's argument is y + GAMMA h MOVE[s] . u, and `NEW`, `ERROR` and `BEND` weigh u[1:] likewise for
-the new state, its error and the interpolant. PBPK rates are mostly linear, so r is short, and only the
-few states that it reads need an argument.
+A stage's argument is y + GAMMA h MOVE[s] . u. `NEW`, `ERROR` and `BEND` weigh u[1:] likewise for
+the new state, its error and the interpolant. PBPK rates are mostly linear, so r is short, and only
+the few states that it reads need an argument.
 """
 
 import numpy as np

@@ -42,7 +42,7 @@ class Step:
         self._control(self._error())
 
     def states_at(self, time: Node) -> dict[Node, Node]:
-        """The observed states at a time inside the last step, or as they are now from its end on."""
+        """The observed states at a time inside the last step, or else as they are now."""
         at = self.memory.at
         theta = (time - at(slots.T_BEFORE)) * (1 / self.h)
         is_past = at(slots.T) > time + RESOLUTION * abs(time)
