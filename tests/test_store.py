@@ -128,7 +128,7 @@ def test_damage_is_an_error_and_is_repaired(run, client, tmp_path, harm, file):
     path = tmp_path / "s.zarr"
     expected = run(oral(), "s", samples=256, chunk=64).table(estimator="jansen")
     harm(path / file)
-    from gsadist.analysis.reduction import Reading
+    from gsadist.analysis.reading import Reading
     from gsadist.execution.store import Handle
 
     Handle.open.cache_clear(), Reading.open.cache_clear()

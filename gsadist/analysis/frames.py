@@ -9,7 +9,7 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 
 from gsadist.analysis import saved, screening
-from gsadist.analysis.reduction import Context, Indices, Reading
+from gsadist.analysis.reading import Context, Indices, Reading
 from gsadist.errors import InputError
 from gsadist.methods.base import Arrays
 from gsadist.study.outputs import Layout

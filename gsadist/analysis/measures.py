@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from gsadist.analysis import failures
-from gsadist.analysis.reduction import Reading
+from gsadist.analysis.reading import Reading
 from gsadist.errors import InputError, suggest
 from gsadist.methods.base import Method
 from gsadist.models.batch import FAILED

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from gsadist.analysis.reduction import Context, Indices, Reading, indices_graph, task
+from gsadist.analysis.reading import Context, Indices, Reading
+from gsadist.analysis.reduction import indices_graph, task
 from gsadist.errors import DamagedStoreError
 from gsadist.execution.store import Store, array_digest
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gsadist.analysis.reduction import Context, Indices
+from gsadist.analysis.reading import Context, Indices
 from gsadist.methods.base import Arrays, Method
 from gsadist.methods.options import Rule
 from gsadist.models.ode import OdeModel
@@ -66,11 +66,9 @@ def _untried(context: Context) -> list[str]:
     return [name for name, prior in context.study.parameters.items() if prior.rarest < least]
 
 
-def is_settled(context: Context, indices: Indices) -> bool:
-    """Whether to stop growing. Narrow intervals say nothing of what no run has met yet."""
+def has_seen_enough(context: Context, indices: Indices) -> bool:
+    """Narrow intervals are not enough: they say nothing of what no run has met yet."""
     method, used = context.method, context.store.attributes["used"]
-    if not convergence(context, indices).converged:
-        return False
     if method.resolution(2 * context.count) == method.resolution(context.count):
         return True
     still = _largest(abs(_flat(indices.arrays, method.screened[0]))) == 0

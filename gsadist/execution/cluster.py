@@ -25,9 +25,12 @@ log = logging.getLogger("gsadist")
 CONNECT_SECONDS = 10
 _RESUBMISSIONS = 3
 _LOCAL_SETTINGS = {
-    # Tasks are short and alike; sampling them and watching the GIL only costs time.
+    # Tasks are short and alike; watching them and the machine only costs time.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.scheduler.worker-ttl": None,
@@ -137,7 +140,7 @@ def call(client: Client, function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _key(function: Callable[..., Any]) -> str:
-    return f"{getattr(function, '__name__', 'task')}-{uuid.uuid4().hex}"
+    return f"{getattr(function, 'func', function).__name__}-{uuid.uuid4().hex}"
 
 
 def stream(

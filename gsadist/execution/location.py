@@ -1,11 +1,12 @@
 """Where a store lives, and its Zarr groups and arrays: what every kind of store shares."""
 
+import asyncio
 import importlib.metadata
 import json
 import os
 import platform
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ import fsspec
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.sync import sync
 
 from gsadist.errors import DamagedStoreError, GsadistError, InputError, require
 from gsadist.study.study import digest
@@ -187,13 +189,26 @@ class Location:
         return array.with_config({"write_empty_chunks": True})
 
     def read(self, array: zarr.Array, region: Any = ...) -> np.ndarray:
-        with self.guard("read"):
+        return self.read_many([(array, region)])[0]
+
+    def read_many(self, places: Iterable[tuple[zarr.Array, Any]]) -> list[np.ndarray]:
+        """Regions of several arrays, all at once."""
+
+        async def read(array: zarr.Array, region: Any) -> np.ndarray:
             try:
-                return np.asarray(array[region])
+                return np.asarray(await array.async_array.getitem(region))
             except (ValueError, RuntimeError):
                 raise self.damaged(
                     f"a chunk of {array.path} fails its checksum. Run `gsadist verify --repair`."
                 ) from None
+
+        with self.guard("read"):
+            return _together([read(*place) for place in list(places)])
+
+    def write_many(self, parts: Iterable[tuple[zarr.Array, Any, np.ndarray]]) -> None:
+        """Values for regions of several arrays, all at once."""
+        with self.guard("write to"):
+            _together([array.async_array.setitem(at, x) for array, at, x in list(parts)])
 
     def create_array(
         self,
@@ -256,6 +271,19 @@ class Location:
         except (ValueError, RuntimeError, KeyError):
             pass
         raise self.damaged(f"part of its group {group} is missing or fails its checksum.")
+
+
+def _together(jobs: list[Awaitable[Any]]) -> list[Any]:
+    """Run on Zarr's own loop. An error is raised only once nothing is under way any more."""
+
+    async def gather() -> list[Any]:
+        return await asyncio.gather(*jobs, return_exceptions=True)
+
+    results = sync(gather())
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results
 
 
 def _checksum(attributes: dict[str, Any]) -> str:

@@ -201,21 +201,23 @@ class Store:
         return int(sum(sizes)) * (tile.stop - tile.start)
 
     def write(self, tile: Tile, values: Arrays, status: Arrays, inputs: Arrays) -> None:
-        with self.location.guard("write to"):
-            for name, region in self.regions(tile):
-                for key, _, part in self.layout.split(name, values[name]):
-                    self.array(key)[region] = part
-                if name in self.method.draws:
-                    self.array(f"{name}_inputs")[region] = inputs[name]
-            for name, region in self.regions(tile):
-                self.array(f"{name}_status")[region] = status[name]
+        regions = dict(self.regions(tile))
+        parts = [(f"{name}_inputs", name, inputs[name]) for name in self.method.draws]
+        for name in regions:
+            parts += [(key, name, x) for key, _, x in self.layout.split(name, values[name])]
+        for batch in parts, [(f"{name}_status", name, status[name]) for name in regions]:
+            self.location.write_many((self.array(key), regions[name], x) for key, name, x in batch)
+
+    def is_begun(self, tile: Tile) -> bool:
+        """False if no unit of the tile can be done, which is quicker to tell than its statuses."""
+        name = next(name for name in self.files(tile) if "_status/" in name)
+        with self.location.guard("read"):
+            return bool(self.location.fs.exists(f"{self.location.path}/outputs/{name}"))
 
     def status(self, tile: Tile, sets: Container[str] | None = None) -> Arrays:
-        return {
-            name: self.location.read(self.array(f"{name}_status"), region)
-            for name, region in self.regions(tile)
-            if sets is None or name in sets
-        }
+        regions = {name: at for name, at in self.regions(tile) if sets is None or name in sets}
+        places = ((self.array(f"{name}_status"), at) for name, at in regions.items())
+        return dict(zip(regions, self.location.read_many(places), strict=True))
 
     def inputs(self, name: str, tile: Tile) -> np.ndarray:
         x = self.location.read(self.array(f"{name}_inputs"), slice(tile.start, tile.stop))
@@ -227,11 +229,10 @@ class Store:
         """Values (unit, ..., scenario, compound, column) of one slab, for the sets in `status`."""
         first = section.columns.start
         inside = (..., slice(columns.start - first, columns.stop - first)) if section.dim else ()
+        regions = {name: (*at, *inside) for name, at in self.regions(tile) if name in status}
+        places = ((self.array(section.prefix + name), at) for name, at in regions.items())
         values = {}
-        for name, region in self.regions(tile):
-            if name not in status:
-                continue
-            part = self.location.read(self.array(section.prefix + name), (*region, *inside))
+        for name, part in zip(regions, self.location.read_many(places), strict=True):
             values[name] = self.layout.restore(part, section)
             solved = (status[name] != Status.PENDING) & (status[name] < FAILED)
             if (np.isnan(values[name][..., 0, 0, 0]) & solved).any():

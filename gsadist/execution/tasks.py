@@ -1,8 +1,10 @@
 """What a worker does: make a tile's rows, solve them and write them to the store."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -21,7 +23,7 @@ from gsadist.version import __version__
 #: The base samples that a resumed run solves again, and the most runs of each set.
 _RECHECKED, _MOST_RECHECKED = 4, 8
 #: A tile's parameter values are made this many at a time, to spare memory.
-_VALUES_AT_ONCE = 1_800_000
+_VALUES_AT_ONCE = 900_000
 
 
 @dataclass
@@ -29,11 +31,14 @@ class Tally:
     runs: int = 0
     seconds: float = 0.0
     messages: dict[int, str] = field(default_factory=dict)
+    #: What `summarise` made of each tile.
+    summaries: dict[Tile, Any] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.runs += other.runs
         self.seconds += other.seconds
         self.messages = other.messages | self.messages
+        self.summaries |= other.summaries
 
 
 def pack(study: Study) -> bytes:
@@ -70,6 +75,8 @@ class Job:
             raise GsadistError(
                 f"A worker has gsadist {__version__}, but the run has {self.version}."
             )
+        # Once it has freed a block this large, C's allocator reuses memory rather than remap it.
+        np.empty(30 << 20, np.uint8)
         store = self.handle.open()
         study = unpack(self.packed) if self.packed else store.study
         return store, simulator(study, list(study.parameters))
@@ -88,12 +95,16 @@ def _evaluate(store: Store, model: Simulator, rows: Arrays, tally: Tally) -> tup
     return values, status
 
 
-def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
+def solve_tiles(
+    job: Job, tiles: list[Tile], summarise: Callable[[Tile, Arrays, Arrays], Any]
+) -> Tally:
+    """`summarise` sees each tile's values and statuses once they are stored."""
     store, model = job.open()
     tally = Tally()
     for tile in tiles:
         # A worker may have finished this tile and died before it could say so.
-        tile = tile._replace(start=first_pending(tile, store.status(tile)))
+        if store.is_begun(tile):
+            tile = tile._replace(start=first_pending(tile, store.status(tile)))
         if tile.start == tile.stop:
             continue
         values, status, inputs = _solve_in_pieces(store, model, tile, tally)
@@ -102,21 +113,29 @@ def solve_tiles(job: Job, tiles: list[Tile]) -> Tally:
                 alone = Tile(tile.start + unit, tile.start + unit + 1, tile.part)
                 values[name][unit], codes[unit] = _redraw(job, name, alone, codes[unit], tally)
         store.write(tile, values, status, inputs)
+        if summary := summarise(tile, values, status):
+            tally.summaries[tile] = summary
     return tally
 
 
 def _solve_in_pieces(store: Store, model: Simulator, tile: Tile, tally: Tally) -> list[Arrays]:
     """A tile's values and statuses, and the parameter values of its plain draws."""
     size = store.runs_in(tile) // (tile.stop - tile.start) * len(model.varied)
-    step, pieces = max(1, _VALUES_AT_ONCE // size), []
-    for start in range(tile.start, tile.stop, step):
-        rows = store.method.rows(Tile(start, min(start + step, tile.stop), tile.part))
+    step, whole = max(1, _VALUES_AT_ONCE // size), [Arrays(), Arrays(), Arrays()]
+
+    def solve(piece: Tile) -> tuple[Arrays, ...]:
+        rows = store.method.rows(piece)
         drawn = {name: rows[name] for name in store.method.draws}
-        pieces.append((*_evaluate(store, model, rows, tally), drawn))
-    return [
-        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        for parts in zip(*pieces, strict=True)
-    ]
+        return *_evaluate(store, model, rows, tally), drawn
+
+    for start in range(tile.start, tile.stop, step):
+        piece = Tile(start, min(start + step, tile.stop), tile.part)
+        for arrays, parts in zip(whole, solve(piece), strict=True):
+            for name, x in parts.items():
+                if name not in arrays:
+                    arrays[name] = np.empty((tile.stop - tile.start, *x.shape[1:]), x.dtype)
+                arrays[name][start - tile.start :][: len(x)] = x
+    return whole
 
 
 def _redraw(

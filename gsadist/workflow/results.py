@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gsadist.analysis import frames, measures, saved, screening
-from gsadist.analysis.reduction import Context, Indices, Reading, indices_graph, task
+from gsadist.analysis.reading import Context, Indices, Reading
+from gsadist.analysis.reduction import indices_graph, task
 from gsadist.errors import InputError
 from gsadist.execution.location import StorePath
 from gsadist.execution.store import Store

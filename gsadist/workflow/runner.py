@@ -3,11 +3,13 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from functools import partial
 
 from distributed import Client
 
-from gsadist.analysis import saved, screening
-from gsadist.analysis.reduction import Indices, indices_graph
+from gsadist.analysis import saved, screening, sums
+from gsadist.analysis.reading import Indices
+from gsadist.analysis.reduction import Known, indices_graph
 from gsadist.errors import DamagedStoreError, InputError
 from gsadist.execution import cluster, tasks
 from gsadist.execution.lease import Lease
@@ -92,19 +94,21 @@ class Runner:
                 begin = max(min(finished, schedule[-1]), schedule[0])
                 schedule = [begin, *(count for count in schedule if count > begin)]
             for count in schedule:
-                if not self.fill(store, count):
+                if (known := self.fill(store, count)) is None:
                     self.budget.raise_if_terminated()
                     return Results(store.location.url, shortfall=(
                         f"The budget ended before {count:,} {method.axis}s were complete. "
                         "Run the same command again to go on."
                     ))  # fmt: skip
                 results = Results(store.location.url, count)
-                indices = self.reduce(store, results)
+                indices = self.reduce(store, results, known)
                 state = screening.convergence(results.reading().open(), indices)
                 fields = {"event": "convergence", "samples": count, "width": min(state.width, 1e9)}
                 message = "%s %ss: the widest interval is %.3g."
                 log.info(message, f"{count:,}", method.axis, state.width, extra={"fields": fields})
-                if screening.is_settled(results.reading().open(), indices) or self.budget.is_over():
+                if (
+                    state.converged and screening.has_seen_enough(results.reading().open(), indices)
+                ) or self.budget.is_over():
                     break
             if (planned := store.attributes["planned"]) > max(count, store.attributes["finished"]):
                 # An interrupted, larger request no longer stands. Its runs stay where they are.
@@ -126,14 +130,14 @@ class Runner:
         results.remember(indices)
         return results
 
-    def reduce(self, store: Store, results: Results) -> Indices:
+    def reduce(self, store: Store, results: Results, known: Known | None = None) -> Indices:
         reading = results.reading()
         if saved.is_saved(store, reading):
             if indices := saved.load(reading, store.attributes["indices"]):
                 return indices
             store.attributes["indices"] = None
         try:
-            return self.client.compute(indices_graph(reading)).result()
+            return self.client.compute(indices_graph(reading, known)).result()
         except DamagedStoreError:
             self.repair(store, reading.count)
             return self.client.compute(indices_graph(reading)).result()
@@ -152,8 +156,8 @@ class Runner:
         discard(store, damaged)
         self.fill(store, count)
 
-    def fill(self, store: Store, count: int) -> bool:
-        """Solve whatever the first `count` units lack; False if the budget ends first."""
+    def fill(self, store: Store, count: int) -> Known | None:
+        """Solve whatever the first `count` units lack; None if the budget ends first."""
         found = survey(store, min(count, store.attributes["planned"]))
         if found.damaged:
             log.warning("%d chunks of runs are missing, and are solved again.", len(found.damaged))
@@ -166,8 +170,10 @@ class Runner:
         try:
             with Progress(label, total, total - sum(sizes.values()), self.progress) as progress:
                 job, batches = tasks.Job.of(store, store.study), self._batches(todo, sizes)
+                reading = Results(store.location.url, count).reading()
+                solve = partial(tasks.solve_tiles, summarise=partial(sums.of_solved, reading))
                 for tiles, part in cluster.stream(
-                    self.client, tasks.solve_tiles, job, batches, self.budget.is_over
+                    self.client, solve, job, batches, self.budget.is_over
                 ):
                     tally.add(part)
                     progress.advance(
@@ -182,7 +188,7 @@ class Runner:
             raise
         complete = progress.done >= total
         self._record(store, tally, count if complete else 0)
-        return complete
+        return tally.summaries if complete else None
 
     def _recheck(self, store: Store, study: Study) -> None:
         for tile in store.tiles(min(store.attributes["planned"], 8 * store.chunk))[:8]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gsadist.analysis import failures, saved, screening
-from gsadist.analysis.reduction import Context, Indices, Reading
+from gsadist.analysis.reading import Context, Indices, Reading
 from gsadist.errors import listing
 from gsadist.execution import lease
 from gsadist.execution.store import Store

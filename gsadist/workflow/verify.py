@@ -3,7 +3,7 @@
 from typing import Any
 
 from gsadist.analysis import saved
-from gsadist.analysis.reduction import Reading
+from gsadist.analysis.reading import Reading
 from gsadist.errors import DamagedStoreError
 from gsadist.execution import cluster
 from gsadist.execution.location import StorePath

@@ -1,0 +1,84 @@
+"""One way to read a store, what that gives a task to work with, and the indices that result."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from gsadist.errors import InputError
+from gsadist.execution.pilot import Accuracy
+from gsadist.execution.store import Handle, Store
+from gsadist.execution.view import View
+from gsadist.methods.base import Arrays, Method
+from gsadist.study import Study
+from gsadist.study.outputs import Transform
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read a store: how many units, and with what settings."""
+
+    handle: Handle
+    count: int
+    transform: Transform
+    floor: float | None
+    estimator: str
+    accept_failures: bool
+    ratios: tuple[str, ...]
+
+    @property
+    def key(self) -> list[Any]:
+        return [
+            self.count,
+            self.transform,
+            self.floor,
+            self.estimator,
+            self.accept_failures,
+            *self.ratios,
+        ]
+
+    @classmethod
+    def from_key(cls, handle: Handle, key: list[Any]) -> "Reading":
+        count, transform, floor, estimator, accept_failures, *ratios = key
+        return cls(handle, count, transform, floor, estimator, accept_failures, tuple(ratios))
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def open(self) -> "Context":
+        store = self.handle.open()
+        outputs = store.study.outputs.replace(
+            transform=self.transform, floor=self.floor, ratios=self.ratios
+        )
+        study = store.study.replace(outputs=outputs).with_analysis(method=self.estimator)
+        if study.method.design != store.method.design:
+            raise InputError(
+                f"The {self.estimator!r} estimator cannot read runs of {store.method.design!r}."
+            )
+        view = View(study, store.pilot.nominal)
+        store.pilot.require_accuracy(view)
+        return Context(store, study, study.method, view, store.pilot.accuracy(view), self.count)
+
+
+@dataclass(frozen=True)
+class Context:
+    store: Store
+    study: Study
+    method: Method
+    view: View
+    accuracy: Accuracy
+    count: int
+
+    @property
+    def block_length(self) -> int:
+        return self.method.block_length(self.count)
+
+
+@dataclass
+class Indices:
+    """Arrays are ([factor,] scenario, compound, column), with `mean`, `sd` and `floored` too."""
+
+    arrays: Arrays
+    #: Units left out for a failed run.
+    dropped: int = 0
+    #: The parameters that predict failure.
+    suspects: list[str] = field(default_factory=list)
+    #: How many runs have each status, by its number.
+    statuses: dict[str, int] = field(default_factory=dict)
