@@ -58,13 +58,13 @@ def screen_dataset(context: Context, columns: Delayed) -> xr.Dataset:
     return xr.Dataset(variables, {"parameter": names})
 
 
-def screen_frame(context: Context, columns: Arrays) -> pd.DataFrame:
-    import pandas as pd
-
-    frame = pd.DataFrame(columns, index=pd.Index(list(context.study.parameters), name="parameter"))
-    order = [screening.INFLUENTIAL, screening.UNDECIDED, screening.NEGLIGIBLE]
-    ranks = np.array([order.index(verdict) for verdict in columns["verdict"]])
-    return frame.iloc[np.lexsort((-columns[context.method.screened[0]], ranks))]
+def ranked(context: Context, columns: Arrays) -> Arrays:
+    """The screening's columns after one of names, with the most influential parameter first."""
+    verdicts = [screening.INFLUENTIAL, screening.UNDECIDED, screening.NEGLIGIBLE]
+    ranks = np.array([verdicts.index(verdict) for verdict in columns["verdict"]])
+    order = np.lexsort((-columns[context.method.screened[0]], ranks))
+    named = {"parameter": np.array(list(context.study.parameters), object)} | columns
+    return {key: x[order] for key, x in named.items()}
 
 
 def long_frame(layout: Layout, dim: str, labels: Any, arrays: Arrays) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What runs contribute to the indices: sums of their terms, in blocks of base samples."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -133,9 +134,11 @@ def _sum_piece(
     block = piece.start // length
     edges = np.maximum(np.arange(block * length, piece.stop, length) - piece.start, 0)
     sums.add_term("lost", block, np.add.reduceat(lost.astype(float), edges))
-    for name, term in context.method.terms(y, piece):
-        blocks = np.array([part.sum(axis=0) for part in np.split(term, edges[1:])])
-        sums.add_term(name, block, blocks)
+    ranges = list(pairwise([*edges, len(lost)]))
+    for name, *factors in context.method.terms(y, piece):
+        rule = ",".join(["u..."] * len(factors)) + "->..."
+        blocks = [np.einsum(rule, *(x[i:j] for x in factors)) for i, j in ranges]
+        sums.add_term(name, block, np.array(blocks))
 
 
 def _extreme(pick: np.ufunc, x: np.ndarray) -> np.ndarray:

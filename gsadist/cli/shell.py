@@ -2,7 +2,9 @@
 
 import json
 import logging
+import math
 import sys
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -121,24 +123,20 @@ def write_frame(frame: Any, out: str | None = None) -> None:
 
 
 def print_frame(frame: Any, number: str = "{:.3f}") -> None:
-    """Aligned for reading, without columns that are empty throughout."""
-    cells = frame.map(
-        lambda x: (
-            ""
-            if x != x
-            else (number if abs(x) < 1e6 else "{:.3g}").format(x)
-            if isinstance(x, float)
-            else str(x)
-        )
-    )
-    if "time" in cells:
-        cells["time"] = ["" if t != t else f"{t:g}" for t in frame["time"]]
+    """A DataFrame or a dict of arrays, aligned for reading, without columns that are empty."""
+
+    def cell(name: str, x: Any) -> str:
+        if not isinstance(x, float):
+            return str(x)
+        form = "{:g}" if name == "time" else number if abs(x) < 1e6 else "{:.3g}"
+        return "" if math.isnan(x) else form.format(x)
+
     columns = []
-    for name, values in cells.items():
-        if any(values):
-            width = max(map(len, [name, *values]))
-            pad = str.rjust if frame[name].dtype.kind in "fi" else str.ljust
-            columns.append([pad(text, width) for text in (name, *values)])
+    for name, values in frame.items():
+        if any(cells := [cell(name, x) for x in values]):
+            width = max(map(len, [name, *cells]))
+            pad = str.rjust if values.dtype.kind in "fi" else str.ljust
+            columns.append([pad(text, width) for text in (name, *cells)])
     for row in zip(*columns, strict=True):
         click.echo("  ".join(row).rstrip())
 
@@ -163,14 +161,12 @@ def print_screening(
     results: Any, style: str = "table", out: str | None = None, **options: Any
 ) -> None:
     criterion = results.criterion(options.pop("cutoff", None), options.pop("rule", None))
-    frame = results.screening(*criterion, **options).reset_index()
+    columns = results.ranked(*criterion, **options)
     if style == "csv" or out:
-        write_frame(frame, out)
+        write_frame(results.screening(*criterion, **options).reset_index(), out)
     else:
-        print_frame(frame.drop(columns="factor"))
-    counts = ", ".join(
-        f"{n} {verdict}" for verdict, n in frame.verdict.value_counts(sort=False).items()
-    )
+        print_frame({key: x for key, x in columns.items() if key != "factor"})
+    counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(columns["verdict"]).items())
     log.info(
         "%s, at cut-off %g by the rule %r. Indices are maxima over outputs.", counts, *criterion
     )

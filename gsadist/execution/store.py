@@ -60,7 +60,7 @@ class Store:
         self.location = Location(store)
         self.attributes = attributes = self.location.open("sensitivity")
         self._arrays: dict[str, zarr.Array] = {}
-        self.study = Study.from_record(json.loads(attributes["study"]))
+        self.study = _parse_study(attributes["study"])
         self.method, self.layout = self.study.method, self.study.layout
         self.chunk: int = attributes["chunk"]
 
@@ -261,6 +261,12 @@ class Store:
                 ]
                 for rest in product(*ranges):
                     yield f"{key}/c." + ".".join(map(str, (tile.start // self.chunk, *rest)))
+
+
+@lru_cache(maxsize=4)
+def _parse_study(text: str) -> Study:
+    """A run opens its store several times, and a large model takes a while to check."""
+    return Study.from_record(json.loads(text))
 
 
 def _labels(study: Study) -> dict[str, list[Any]]:

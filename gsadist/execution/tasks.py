@@ -23,7 +23,7 @@ from gsadist.version import __version__
 #: The base samples that a resumed run solves again, and the most runs of each set.
 _RECHECKED, _MOST_RECHECKED = 4, 8
 #: A tile's parameter values are made this many at a time, to spare memory.
-_VALUES_AT_ONCE = 900_000
+_VALUES_AT_ONCE = 1_800_000
 
 
 @dataclass

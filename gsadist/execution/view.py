@@ -44,7 +44,7 @@ class View:
         """A new array of (..., scenario or ratio, compound, column), from those `columns`."""
         logged = self.logged[columns]
         if logged.any():
-            result = np.maximum(values, self.floors[:, None])
+            result = np.maximum(values, np.repeat(self.floors[:, None], len(logged), axis=1))
             np.log(result, out=result)
             result[..., ~logged] = values[..., ~logged]
         else:

@@ -15,7 +15,8 @@ from gsadist.methods.sequence import sobol_points
 from gsadist.priors.factors import Factor, Factors
 
 Arrays = dict[str, np.ndarray]
-Terms = Iterator[tuple[str, np.ndarray]]
+#: A term is an array, or two whose product it is, which is summed without being formed.
+Terms = Iterator[tuple[str, np.ndarray] | tuple[str, np.ndarray, np.ndarray]]
 
 
 class Tile(NamedTuple):

@@ -85,7 +85,7 @@ class Kucherenko(Conditional):
         whole = [y["redrawn_block"]] if self.blocks else []
         yield from moments(y["a"], y["b"])
         yield "gain", gain
-        yield "a gain", a * gain
+        yield "a gain", a, gain
         yield "change²", (a - y["redrawn"]) ** 2
         yield "block²", (a - np.concatenate([*whole, y["redrawn"][:, self.alone]], axis=1)) ** 2
 

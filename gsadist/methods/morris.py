@@ -115,7 +115,7 @@ class Morris(Method):
         steps = np.diff(chain, axis=1, prepend=y["start"][:, None])
         sign = np.sign(after - before)[:, self.factors.owns.argmax(axis=1), None]
         effect = np.take_along_axis(steps, ranks[..., None], axis=1) * (sign / self.step)
-        yield from (("effect", effect), ("size", abs(effect)), ("square", effect * effect))
+        yield from (("effect", effect), ("size", abs(effect)), ("square", effect, effect))
 
     def estimate(self, mean: Arrays, count: np.ndarray) -> Arrays:
         # A group's members move in different directions, so its effects have no sign.

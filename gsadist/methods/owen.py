@@ -18,8 +18,8 @@ class Owen(Method):
     def terms(self, y: Arrays, tile: Tile) -> Terms:
         change = y["a"][:, None] - y["ac"]
         yield from moments(y["a"], y["b"])
-        yield "main", change * (y["ba"] - y["b"][:, None])
-        yield "change²", change * change
+        yield "main", change, y["ba"] - y["b"][:, None]
+        yield "change²", change, change
 
     def estimate(self, mean: Arrays, count: np.ndarray) -> Arrays:
         v = variance(mean)

@@ -46,11 +46,11 @@ class Sobol(Method):
         change = y["ab"] - a
         yield from moments(y["a"], y["b"])
         yield "change", change
-        yield "b change", b * change
-        yield "change²", change * change
+        yield "b change", b, change
+        yield "change²", change, change
         if self.analysis.method != "sobol":
             yield from (("a", a), ("b", b), ("aa", a * a), ("bb", b * b), ("ab", a * b))
-            yield "a change", a * change
+            yield "a change", a, change
         if "ba" in y:
             # Products of differences, so that a factor without effect has no interaction at all.
             i, j = self.pairs

@@ -17,6 +17,7 @@ from gsadist.errors import InputError
 from gsadist.execution.location import StorePath
 from gsadist.execution.store import Store
 from gsadist.execution.survey import survey
+from gsadist.methods.base import Arrays
 from gsadist.methods.options import Rule
 from gsadist.schema import located
 from gsadist.study import Study
@@ -142,9 +143,16 @@ class Results:
         self, cutoff: float | None = None, rule: Rule | None = None, **view: Any
     ) -> pd.DataFrame:
         """`screen` as a table, computed, with the most influential parameter first."""
+        import pandas as pd
+
+        return pd.DataFrame(self.ranked(cutoff, rule, **view)).set_index("parameter")
+
+    def ranked(self, cutoff: float | None = None, rule: Rule | None = None, **view: Any) -> Arrays:
+        """`screening` as plain arrays, for printing without the time that pandas takes to load."""
         context, indices = self.computed(**view)
-        columns = screening.screen(context, *self.criterion(cutoff, rule), indices)
-        return frames.screen_frame(context, columns)
+        return frames.ranked(
+            context, screening.screen(context, *self.criterion(cutoff, rule), indices)
+        )
 
     def table(self, of: str = "parameter", **view: Any) -> pd.DataFrame:
         """`indices` as a long table, computed. `of="pair"` gives second-order indices."""

@@ -12,6 +12,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
@@ -46,7 +47,11 @@ def bare_seconds(store: Path | str, study: gs.Study | None = None) -> float:
     study, tolerances = study or results.study, results.store.tolerances
     model = simulator(study, list(study.parameters), isolated=False)
     each = seconds(lambda: model(workloads.draws(study, 16).values, tolerances), 2) / 16
-    rows = workloads.draws(study, int(min(max(1 / each, 16), 50_000))).to_numpy().copy("C")
+    # The design's own rows, since their order affects the solver.
+    method, wanted = study.method, int(min(max(1 / each, 16), 100_000))
+    tile = results.store.tiles(max(wanted // method.runs_per_unit, 1))[0]
+    sets = method.rows(tile).values()
+    rows = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets])[-wanted:]
     runs = results.status()["runs"]
     with ThreadPoolExecutor(CPU_COUNT) as pool:
         spent = seconds(lambda: list(pool.map(model, [rows] * CPU_COUNT, repeat(tolerances))), 3)
