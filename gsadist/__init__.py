@@ -15,7 +15,7 @@ _HOMES = {
     "Study": "study",
     "Fit": "workflow.fit",
     "calibrate": "workflow.calibrate",
-    "compare_fits": "workflow.fit",
+    "compare_fits": "workflow.compare",
     "open_fit": "workflow.fit",
     "check": "workflow.check",
     "compare": "workflow.compare",

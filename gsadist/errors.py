@@ -2,7 +2,10 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -24,6 +27,19 @@ class UnsupportedError(InputError):
 
 class ConvergenceWarning(UserWarning):
     """The budget ended before the requested convergence. Exit code 3."""
+
+
+_quiet_lock = threading.RLock()
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Ignore a library's warnings.
+
+    Filters are process-wide, so threads that did this at once could leave warnings off for good.
+    """
+    with _quiet_lock, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

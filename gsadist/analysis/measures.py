@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from gsadist.analysis import failures
 from gsadist.analysis.reading import Reading
-from gsadist.errors import InputError, suggest
+from gsadist.errors import InputError, quiet, suggest
 from gsadist.methods.base import Method
 from gsadist.models.batch import FAILED
 from gsadist.study.outputs import Layout
@@ -146,7 +145,7 @@ def given_data(reading: Reading, name: Measure) -> xr.Dataset:
         raise InputError(f"{len(x)} base runs are too few for {name}. Run more samples.")
     view, accuracy = context.view, context.accuracy
     view.refuse_negative(raw.min(axis=0))
-    with warnings.catch_warnings(action="ignore"):
+    with quiet():
         y = view.apply(raw)
         y = ((y - accuracy.centre) / accuracy.scale).reshape(len(y), -1)
         defined = accuracy.is_real(

@@ -164,12 +164,13 @@ class _Reader:
                 "duration": float(amt[row] / rate[row]) if rate[row] else 0.0,
                 "every": float(ii[row]) or 1.0,
             })  # fmt: skip
+        repeated = {group: [d for d in own if d["count"] > 1] for group, own in doses.items()}
         before_any_dose = 0
         for row, text in enumerate(table.texts("dv")):
             if is_dose[row] or evid[row] or mdv[row]:
                 continue
             time = self.times[row]
-            is_trough = any(_repeats_at(dose, time) for dose in doses.get(self.groups[row], []))
+            is_trough = any(_repeats_at(dose, time) for dose in repeated.get(self.groups[row], []))
             if later.get((self.groups[row], time), -1) > row or is_trough:
                 if time == self.start:
                     before_any_dose += 1

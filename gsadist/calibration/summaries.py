@@ -1,13 +1,12 @@
 """From draws to chains, diagnostics and predictions."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from gsadist.calibration.problem import Problem
 from gsadist.calibration.sampler import Sampler, State
-from gsadist.errors import InputError, listing
+from gsadist.errors import InputError, listing, quiet
 
 MOST_RHAT, LEAST_ESS = 1.01, 400
 QUANTILES = (0.025, 0.5, 0.975)
@@ -29,7 +28,7 @@ def as_chains(rounds: list[State]) -> State:
 
 def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """ArviZ's rank-normalised split R-hat and bulk ESS of (chain, draw, quantity)."""
-    with warnings.catch_warnings(action="ignore"):
+    with quiet():
         import arviz
         import xarray as xr
 
@@ -54,7 +53,7 @@ def convergence(sampler: Sampler, chains: State) -> dict[str, Any]:
 
 
 def _quantiles(x: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):
+    with quiet():
         return np.nanquantile(x, QUANTILES, axis=0)
 
 

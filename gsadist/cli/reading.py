@@ -70,14 +70,12 @@ def compare(stores: tuple[str, ...], show: str, style: str, **criterion: Any) ->
     """Compare how several analyses rank and screen the parameters, or how fits fit."""
     from gsadist.workflow.fit import open_any
 
-    if isinstance(open_any(stores[0]), gs.Fit):
-        write = shell.write_frame if style == "csv" else shell.print_frame
+    write = shell.write_frame if style == "csv" else shell.print_frame
+    if isinstance(open_any(stores[0], **criterion), gs.Fit):
         return write(gs.compare_fits(stores).reset_index())
     comparison = gs.compare(stores, **criterion)
     frame = comparison.convergence() if show == "convergence" else getattr(comparison, show)
-    (shell.write_frame if style == "csv" else shell.print_frame)(
-        frame.reset_index(drop=show == "pairs")
-    )
+    write(frame.reset_index(drop=show == "pairs"))
 
 
 @click.command()

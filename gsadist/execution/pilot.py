@@ -4,13 +4,12 @@ Its three solutions are stored, so that any later transform can be judged withou
 """
 
 import time
-import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from gsadist.errors import InputError, listing
+from gsadist.errors import InputError, listing, quiet
 from gsadist.execution.simulator import Simulator, Tolerances, simulator
 from gsadist.execution.view import View
 from gsadist.methods.sequence import uniforms
@@ -76,7 +75,7 @@ class Pilot:
         raw = np.array([self.values, self.check, self.reference])
         raw = raw[:, np.isfinite(raw).all(axis=(0, 2, 3, 4))]
         viewed, stored = view.apply(raw), slice(raw.shape[2])
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), quiet():
             centre, scale, is_constant, (run, limit) = _errors(viewed, view.logged)
             is_noise = limit > _ALL_ERROR
             # A logarithm that the solver cannot resolve is too coarse, not noise.

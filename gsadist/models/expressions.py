@@ -3,12 +3,11 @@
 import ast
 import math
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
-from gsadist.errors import InputError, suggest
+from gsadist.errors import InputError, quiet, suggest
 from gsadist.models.graph import OPERATIONS, Graph, Node
 
 MAX_LENGTH = 100_000
@@ -120,7 +119,7 @@ def _parse(text: str) -> tuple[ast.expr, tuple[str, ...]]:
     source = " ".join(_NAME.sub(number, text).replace("^", "**").split())
     if not source:
         raise SyntaxError("it is empty")
-    with warnings.catch_warnings(action="ignore"):
+    with quiet():
         return ast.parse(source, mode="eval").body, tuple(names)
 
 

@@ -127,7 +127,7 @@ class Prior(Record):
         if self.distribution != "normal" and given.get("mean", 1) <= 0:
             raise InputError(f"A {self.distribution} prior needs a `mean` above 0.")
         self._check_bounds(given.get("low", -math.inf), given.get("high", math.inf))
-        self.quantile(0.5)
+        _ = self._steps if self.is_discrete else self._span
         return self
 
     def _check_bounds(self, low: float, high: float) -> None:
@@ -200,17 +200,13 @@ class Prior(Record):
             return _triangular(*(self._scaled(given[key]) for key in ("low", "mode", "high")))
         if self.distribution == "empirical":
             return _empirical(np.sort(given["values"]))
-        from scipy import special
-
         if self.distribution.endswith("normal"):
             centre, spread = _log_moments(given) if self.is_log else _moments(given)
             # Probabilities near 1 are coarse, so a window in the upper tail is mirrored.
-            if self.low is not None and self._scaled(self.low) > centre:
-                spread = -spread
-            return Family(
-                lambda x: special.ndtr((x - centre) / spread),
-                lambda u: centre + spread * special.ndtri(u),
-            )
+            is_upper = self.low is not None and self._scaled(self.low) > centre
+            return _normal(centre, -spread if is_upper else spread)
+        from scipy import special
+
         if self.distribution == "beta":
             a, b = _beta_shapes(given)
             return Family(
@@ -226,6 +222,16 @@ class Prior(Record):
             lambda x: special.gammainc(shape, max(x, 0) / scale),
             lambda u: scale * special.gammaincinv(shape, u),
         )
+
+
+def _normal(centre: float, spread: float) -> Family:
+    def quantile(u: np.ndarray) -> np.ndarray:
+        # Only here, so that commands which draw nothing start sooner.
+        from scipy.special import ndtri
+
+        return centre + spread * ndtri(u)
+
+    return Family(lambda x: math.erfc((centre - x) / spread / math.sqrt(2)) / 2, quantile)
 
 
 def _triangular(low: float, mode: float, high: float) -> Family:

@@ -1,4 +1,6 @@
-"""Figures of several analyses side by side. Each takes what `gs.compare` returns."""
+"""Figures of several analyses side by side. Each takes what `gs.compare` takes or returns."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,11 +8,16 @@ from gsadist.analysis.screening import INFLUENTIAL, NEGLIGIBLE, UNDECIDED
 from gsadist.errors import InputError
 from gsadist.report.canvas import COLOURS, GREY, Figure, panels, plain, style
 from gsadist.report.sensitivity import NAMES
-from gsadist.workflow.compare import Comparison
+from gsadist.workflow.compare import Comparison, compare
 
 
-def agreement(comparison: Comparison) -> Figure:
+def _compared(source: Any) -> Comparison:
+    return source if isinstance(source, Comparison) else compare(source)
+
+
+def agreement(source: Any) -> Figure:
     """Each parameter's largest index in one analysis against another, for every pair."""
+    comparison = _compared(source)
     figure, axes = panels(len(comparison.pairs), 3.2, 3.1)
     for ax, pair in zip(axes, comparison.pairs.itertuples(), strict=True):
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
@@ -26,8 +33,9 @@ def agreement(comparison: Comparison) -> Figure:
     return figure
 
 
-def overlap(comparison: Comparison) -> Figure:
+def overlap(source: Any) -> Figure:
     """Each analysis's verdict on every parameter that some analysis would keep."""
+    comparison = _compared(source)
     verdicts = comparison.verdicts[(comparison.verdicts != NEGLIGIBLE).any(axis=1)]
     figure, (ax,) = panels(1, 0.45 * verdicts.shape[1] + 3.6, 0.23 * len(verdicts) + 1.5)
     looks = {INFLUENTIAL: ("o", COLOURS[0]), UNDECIDED: ("D", COLOURS[1]), NEGLIGIBLE: ("_", GREY)}
@@ -41,12 +49,13 @@ def overlap(comparison: Comparison) -> Figure:
 
 
 def treatments(
-    comparison: Comparison,
+    source: Any,
     compound: str | None = None,
     time: float | None = None,
     metric: str | None = None,
 ) -> Figure:
     """Main and total effects on one output, by default the last, under each analysis."""
+    comparison = _compared(source)
     given = {
         key: x
         for key, x in (("compound", compound), ("time", time), ("metric", metric))

@@ -1,7 +1,6 @@
 """What a report says: the finding, its figures and tables, and how to repeat it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,14 +17,24 @@ from gsadist.workflow.fit import Fit
 from gsadist.workflow.results import Results
 
 
-@dataclass
 class Content:
-    title: str
-    finding: list[str]
-    notes: list[str]
-    figures: dict[str, Callable[[], Figure]]
-    results: dict[str, pd.DataFrame]
-    record: dict[str, pd.DataFrame]
+    """`figures` maps captions to what draws them. The model and versions complete the `record`."""
+
+    def __init__(
+        self,
+        kind: str,
+        source: Results | Fit,
+        finding: list[str],
+        notes: list[str],
+        figures: Mapping[str, Callable[[Any], Figure]],
+        results: dict[str, pd.DataFrame],
+        record: dict[str, pd.DataFrame],
+    ):
+        study, versions = source.study, source.store.attributes["versions"]
+        self.title = f"{kind}: {study.title}" if study.title else kind
+        self.finding, self.notes, self.results = finding, notes, results
+        self.figures = {caption: partial(draw, source) for caption, draw in figures.items()}
+        self.record = record | _model(study) | {"Versions": _facts(versions)}
 
 
 def _facts(facts: dict[str, Any]) -> pd.DataFrame:
@@ -58,10 +67,9 @@ def _count(names: Any) -> str:
     return f"{len(names)} parameter{'s' * (len(names) != 1)}"
 
 
-def of_results(results: Results, cutoff: float | None, rule: Any) -> Content:
+def of_results(results: Results) -> Content:
     study, store = results.study, results.store
-    cutoff, rule = results.criterion(cutoff, rule)
-    results = results.judged_by(cutoff, rule)
+    cutoff, rule = results.criterion(None, None)
     table, (context, indices), notes = results.screening(), results.computed(), results.notes()
     found = {
         verdict: list(table.index[table.verdict == verdict])
@@ -129,16 +137,7 @@ def of_results(results: Results, cutoff: float | None, rule: Any) -> Content:
             f"{context.accuracy.error.max():.2g} of an output's standard deviation"
         )
     record = {"Design": _facts(design), "Priors": priors_frame(study.nominal, study.parameters)}
-    record |= _model(study) | {"Versions": _facts(store.attributes["versions"])}
-    title = "Sensitivity analysis" + f": {study.title}" * bool(study.title)
-    return Content(
-        title,
-        finding,
-        notes,
-        {text: partial(draw, results) for text, draw in figures.items()},
-        tables,
-        record,
-    )
+    return Content("Sensitivity analysis", results, finding, notes, figures, tables, record)
 
 
 def of_fit(fit: Fit) -> Content:
@@ -174,14 +173,5 @@ def of_fit(fit: Fit) -> Content:
         "Sampling": _facts(settings | status),
         "Priors": priors_frame(study.nominal, {n: priors[n] for n in fit.parameters}),
     }
-    record |= _model(study) | {"Versions": _facts(fit.store.attributes["versions"])}
     notes = ["Parameters that were not calibrated stay at their nominal values."]
-    title = "Calibration" + f": {study.title}" * bool(study.title)
-    return Content(
-        title,
-        finding,
-        notes,
-        {text: partial(draw, fit) for text, draw in figures.items()},
-        tables,
-        record,
-    )
+    return Content("Calibration", fit, finding, notes, figures, tables, record)

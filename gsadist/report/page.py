@@ -31,8 +31,8 @@ def write_report(
 ) -> Path:
     """Report on an analysis or a calibration. An `out` that ends in .xlsx gets the tables."""
     tables.require_suffix(out, ".html", ".xlsx")
-    opened, out = open_any(store), Path(out)
-    content = of_fit(opened) if isinstance(opened, Fit) else of_results(opened, cutoff, rule)
+    opened, out = open_any(store, cutoff, rule), Path(out)
+    content = of_fit(opened) if isinstance(opened, Fit) else of_results(opened)
     if out.suffix.lower() == ".xlsx":
         finding = pd.DataFrame({content.title: content.finding + content.notes})
         sheets = {"Finding": finding} | content.results | content.record

@@ -1,21 +1,18 @@
 """Solves one run with SciPy's LSODA, which pivots, on the same equations as the fast solver."""
 
 import ctypes
-import threading
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from gsadist.errors import quiet
 from gsadist.models.batch import Status
 from gsadist.solver import slots
 from gsadist.solver.driver import AUC, FRACTIONS, MAX_CASCADE, Job, follow
 from gsadist.solver.system import RESOLUTION
 
 _MAX_STEPS = 20_000
-#: Older LSODA keeps its state in globals, and `catch_warnings` is process-wide.
-_one_at_a_time = threading.Lock()
 
 
 class Fallback:
@@ -36,7 +33,8 @@ class Fallback:
 
     def solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
         """Fill `values` (compound, time) and `statistics` (track, statistic)."""
-        with _one_at_a_time, warnings.catch_warnings(action="ignore"):
+        # This also admits one thread at a time, which older LSODA needs for its globals.
+        with quiet():
             return self._solve(row, values, statistics)
 
     def _run(self, kernel: str, *arguments: int) -> int:

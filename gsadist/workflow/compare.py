@@ -1,9 +1,10 @@
-"""Sets analyses side by side: do they rank and screen the parameters alike, and at what cost?"""
+"""Sets analyses or fits side by side: do they agree, and at what cost?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import PurePath, PurePosixPath
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,11 @@ from gsadist.analysis.screening import INFLUENTIAL
 from gsadist.errors import InputError
 from gsadist.execution.location import StorePath
 from gsadist.methods.options import Rule
+from gsadist.workflow.fit import Fit, open_fit
 from gsadist.workflow.results import Results, open_results
 
 Source = Results | StorePath
+Opened = TypeVar("Opened", Results, Fit)
 
 
 @dataclass(frozen=True)
@@ -32,19 +35,22 @@ class Comparison:
         return pd.concat(frames, names=["analysis"])
 
 
+def _named(stores: Any, open_one: Callable[[Any], Opened]) -> dict[str, Opened]:
+    if isinstance(stores, Mapping):
+        return {name: open_one(source) for name, source in stores.items()}
+    is_one = isinstance(stores, str | PurePath | Results | Fit)
+    by_url = {x.store.location.url: x for x in map(open_one, [stores] if is_one else stores)}
+    by_stem = {PurePosixPath(url).stem: x for url, x in by_url.items()}
+    return by_stem if len(by_stem) == len(by_url) else by_url
+
+
 def compare(
     stores: Sequence[Source] | Mapping[str, Source],
     cutoff: float | None = None,
     rule: Rule | None = None,
 ) -> Comparison:
     """Analyses are named by their keys, or else by their stores. Shared parameters are compared."""
-    if isinstance(stores, str | Results | PurePath):
-        stores = [stores]
-    sources = list(stores.values()) if isinstance(stores, Mapping) else list(stores)
-    opened = [open_results(x) for x in sources]
-    urls = [results.store.location.url for results in opened]
-    names = list(stores) if isinstance(stores, Mapping) else [PurePosixPath(u).stem for u in urls]
-    named = dict(zip(names if len(set(names)) == len(names) else urls, opened, strict=True))
+    named = _named(stores, open_results)
     if len(named) < 2:
         raise InputError("A comparison needs two or more different stores.")
     tables = {name: results.screening(cutoff, rule) for name, results in named.items()}
@@ -67,3 +73,24 @@ def compare(
         })  # fmt: skip
     order = maxima.mean(axis=1).sort_values(ascending=False).index
     return Comparison(named, maxima.loc[order], verdicts.loc[order], pd.DataFrame(rows))
+
+
+def compare_fits(stores: Sequence[Fit | StorePath] | Mapping[str, Fit | StorePath]) -> pd.DataFrame:
+    """Fits to the same data, one a row: time, convergence, log-likelihood and each group's R²."""
+    fits = _named(stores, open_fit)
+    if len({_observed(fit) for fit in fits.values()}) > 1:
+        raise InputError("These fits are to different values, so their likelihoods do not compare.")
+    rows = []
+    for fit in fits.values():
+        goodness, state = fit.goodness(), fit.status()
+        row = {key: state[key] for key in ("parameters", "seconds", "rhat", "ess")}
+        row["log_likelihood"] = float(fit.group("sample_stats").total_log_likelihood.mean())
+        rows.append(row | goodness.r2.add_prefix("r2 ").to_dict())
+    return pd.DataFrame(rows, pd.Index(list(fits), name="fit"))
+
+
+def _observed(fit: Fit) -> tuple[Any, ...]:
+    """Times are rounded, since a trough is taken just before its dose."""
+    data = fit.store.data
+    times = (f"{time:.6g}" for time in data.time)
+    return tuple(sorted(zip(data.value, times, data.censored, strict=True)))

@@ -1,8 +1,6 @@
 """A calibration's results."""
 
-from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from gsadist.calibration.summaries import QUANTILES, diagnose
 from gsadist.errors import InputError, listing
 from gsadist.execution import lease
 from gsadist.execution.location import Location, StorePath
+from gsadist.methods.options import Rule
 from gsadist.models.function import FunctionModel
 from gsadist.study import Study
 from gsadist.study.display import html
@@ -194,26 +193,15 @@ def open_fit(store: Fit | StorePath) -> Fit:
     return store if isinstance(store, Fit) else Fit(store)
 
 
-def open_any(store: Results | Fit | StorePath) -> Results | Fit:
-    if isinstance(store, Results | Fit):
-        return store
-    is_fit = (Location(store).attributes() or {}).get("kind") == "calibration"
-    return Fit(store) if is_fit else Results(store)
-
-
-def compare_fits(stores: Sequence[Fit | StorePath] | Mapping[str, Fit | StorePath]) -> pd.DataFrame:
-    """Fits to the same data, one a row: time, convergence, log-likelihood and each group's R²."""
-    sources = list(stores.values()) if isinstance(stores, Mapping) else stores
-    fits = [open_fit(x) for x in sources]
-    if len({tuple(sorted(fit.store.data.value)) for fit in fits}) > 1:
-        raise InputError("These fits are to different values, so their likelihoods do not compare.")
-    rows = []
-    for fit in fits:
-        goodness, state = fit.goodness(), fit.status()
-        row = {key: state[key] for key in ("parameters", "seconds", "rhat", "ess")}
-        row["log_likelihood"] = float(fit.group("sample_stats").total_log_likelihood.mean())
-        rows.append(row | goodness.r2.add_prefix("r2 ").to_dict())
-    names = [PurePosixPath(fit.store.location.url).stem for fit in fits]
-    return pd.DataFrame(
-        rows, pd.Index(list(stores) if isinstance(stores, Mapping) else names, name="fit")
-    )
+def open_any(
+    store: Results | Fit | StorePath, cutoff: float | None = None, rule: Rule | None = None
+) -> Results | Fit:
+    """Either kind of store. An analysis is then judged by that cut-off and rule."""
+    if not isinstance(store, Results | Fit):
+        is_fit = (Location(store).attributes() or {}).get("kind") == "calibration"
+        store = Fit(store) if is_fit else Results(store)
+    if isinstance(store, Results):
+        return store.judged_by(*store.criterion(cutoff, rule))
+    if cutoff is not None or rule is not None:
+        raise InputError(f"{store.store.location} is a calibration, which has no cut-off or rule.")
+    return store

@@ -8,7 +8,7 @@ from functools import partial
 from distributed import Client
 
 from gsadist.analysis import saved, screening, sums
-from gsadist.analysis.reading import Indices
+from gsadist.analysis.reading import Indices, Reading
 from gsadist.analysis.reduction import Known, indices_graph
 from gsadist.errors import DamagedStoreError, InputError
 from gsadist.execution import cluster, tasks
@@ -36,6 +36,16 @@ def _pilot(packed: bytes) -> Pilot:
 
 def _unreadable(job: tasks.Job, tiles: list[Tile]) -> list[Tile]:
     return unreadable(job.handle.open(), tiles)
+
+
+def _conclude(store: Store, reading: Reading, indices: Indices) -> None:
+    """Record what the run has come to, and save its indices unless the store holds more runs."""
+    if (planned := store.attributes["planned"]) > max(reading.count, store.attributes["finished"]):
+        # An interrupted, larger request no longer stands. Its runs stay where they are.
+        complete = survey(store, planned).prefix
+        store.update(planned=complete, finished=complete)
+    if reading.count >= store.attributes["finished"] and not saved.is_saved(store, reading):
+        saved.save(store, reading, indices)
 
 
 class Runner:
@@ -88,50 +98,41 @@ class Runner:
     def run(self, study: Study, location: Location, chunk: int | None) -> Results:
         method = study.method
         with self.writing(study, location, chunk) as store:
-            schedule, finished = method.schedule(), store.attributes["finished"]
+            schedule = method.schedule()
             if method.grows:
                 # Never read fewer samples than are already there, unless the limit says so.
-                begin = max(min(finished, schedule[-1]), schedule[0])
+                begin = max(min(store.attributes["finished"], schedule[-1]), schedule[0])
                 schedule = [begin, *(count for count in schedule if count > begin)]
             for count in schedule:
+                size = f"{count:,} {method.axis}s"
                 if (known := self.fill(store, count)) is None:
                     self.budget.raise_if_terminated()
-                    return Results(store.location.url, shortfall=(
-                        f"The budget ended before {count:,} {method.axis}s were complete. "
+                    return Results(location.url, shortfall=(
+                        f"The budget ended before {size} were complete. "
                         "Run the same command again to go on."
                     ))  # fmt: skip
-                results = Results(store.location.url, count)
-                indices = self.reduce(store, results, known)
-                state = screening.convergence(results.reading().open(), indices)
+                reading = Results(location.url, count).reading()
+                context, indices = reading.open(), self.reduce(store, reading, known)
+                state = screening.convergence(context, indices)
                 fields = {"event": "convergence", "samples": count, "width": min(state.width, 1e9)}
-                message = "%s %ss: the widest interval is %.3g."
-                log.info(message, f"{count:,}", method.axis, state.width, extra={"fields": fields})
-                if (
-                    state.converged and screening.has_seen_enough(results.reading().open(), indices)
-                ) or self.budget.is_over():
+                message = f"{size}: the widest interval is {state.width:.3g}."
+                log.info(message, extra={"fields": fields})
+                is_settled = state.converged and screening.has_seen_enough(context, indices)
+                if is_settled or self.budget.is_over():
                     break
-            if (planned := store.attributes["planned"]) > max(count, store.attributes["finished"]):
-                # An interrupted, larger request no longer stands. Its runs stay where they are.
-                complete = survey(store, planned).prefix
-                store.update(planned=complete, finished=complete)
-            if count >= store.attributes["finished"] and not saved.is_saved(
-                store, results.reading()
-            ):
-                saved.save(store, results.reading(), indices)
-        shortfall = None
+            _conclude(store, reading, indices)
+        results = Results(location.url, count)
+        results.remember(indices)
         if method.grows and not state.converged:
             self.budget.raise_if_terminated()
             remedy = "Raise `max_samples`" if count == schedule[-1] else "Run it again"
-            shortfall = (
-                f"Not converged after {count:,} {method.axis}s: the interval of {state.where} is "
+            results.shortfall = (
+                f"Not converged after {size}: the interval of {state.where} is "
                 f"{state.width:.3g} wide, not below {screening.CONVERGED_BELOW}. {remedy} to go on."
             )
-        results = Results(store.location.url, count, shortfall)
-        results.remember(indices)
         return results
 
-    def reduce(self, store: Store, results: Results, known: Known | None = None) -> Indices:
-        reading = results.reading()
+    def reduce(self, store: Store, reading: Reading, known: Known | None = None) -> Indices:
         if saved.is_saved(store, reading):
             if indices := saved.load(reading, store.attributes["indices"]):
                 return indices

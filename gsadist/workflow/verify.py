@@ -50,8 +50,8 @@ def verify(
                 budget.raise_if_terminated()
                 if "saved indices" in stale:
                     writable.update(indices=None)
-                    results = Results(store)
-                    saved.save(writable, results.reading(), runner.reduce(writable, results))
+                    reading = Results(store).reading()
+                    saved.save(writable, reading, runner.reduce(writable, reading))
     return problems + stale
 
 
