@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -105,18 +106,19 @@ class Table:
 
     def _read_csv(self) -> pd.DataFrame:
         text = read_text(self.name)
+        file = io.StringIO(text)
+
+        def rows(separator: str) -> Iterator[list[str]]:
+            file.seek(0)
+            return csv.reader(file, delimiter=separator, skipinitialspace=True)
+
         try:
-            found = [
-                (header, separator)
-                for separator in _SEPARATORS
-                if (header := self._find_header(csv.reader(io.StringIO(text), delimiter=separator)))
-            ]
+            found = [(header, x) for x in _SEPARATORS if (header := self._find_header(rows(x)))]
             if not found:
                 raise self._no_header(re.split("[,;\t]", text.strip().partition("\n")[0][:500]))
             (_, position), separator = max(found, key=lambda item: item[0][0])
             self.decimal_comma = separator != ","
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            return self._frame(list(reader), position)
+            return self._frame(rows(separator), position)
         except csv.Error as error:
             raise InputError(f"{self.name} is not a CSV table: {error}.") from None
 
@@ -138,12 +140,14 @@ class Table:
             raise InputError(f"{self.name} has {len(found)} sheets that fit. Keep only one.")
         return self._frame(found[0][1], found[0][0][1])
 
-    def _frame(self, rows: list[list[str]], position: int) -> pd.DataFrame:
+    def _frame(self, rows: Iterable[list[str]], position: int) -> pd.DataFrame:
+        import numpy as np
         import pandas as pd
 
-        header, kept, lines = rows[position], [], []
+        rows = islice(rows, position, None)
+        header, cells, lines = next(rows), [], []
         width = max(i + 1 for i, cell in enumerate(header) if cell.strip())
-        for line, row in enumerate(rows[position + 1 :], position + 2):
+        for line, row in enumerate(rows, position + 2):
             if len(row) > width and "".join(row[width:]).strip():
                 raise InputError(
                     f"{self.name}, row {line}: there are more cells than column names. "
@@ -151,9 +155,13 @@ class Table:
                 )
             is_comment = row and row[0].startswith("#") and not "".join(row[1:]).strip()
             if "".join(row).strip() and row != header and not is_comment:
-                kept.append(row[:width] + [""] * (width - len(row)))
+                # One flat list, since a list for each row would keep the garbage collector busy.
+                cells += row if len(row) == width else (row + [""] * width)[:width]
                 lines.append(line)
-        return pd.DataFrame(kept, index=lines, columns=header[:width], dtype=object)
+        values = np.array(cells, object).reshape(-1, width)
+        return pd.DataFrame(
+            values, index=np.array(lines, int), columns=header[:width], dtype=object
+        )
 
     def error(self, position: int, message: str) -> InputError:
         return InputError(f"{self.name}, row {self.frame.index[position]}: {message}")

@@ -1,6 +1,6 @@
 """One way to read a store, what that gives a task to work with, and the indices that result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -41,20 +41,8 @@ class Reading:
         count, transform, floor, estimator, accept_failures, *ratios = key
         return cls(handle, count, transform, floor, estimator, accept_failures, tuple(ratios))
 
-    @lru_cache(maxsize=16)  # noqa: B019
     def open(self) -> "Context":
-        store = self.handle.open()
-        outputs = store.study.outputs.replace(
-            transform=self.transform, floor=self.floor, ratios=self.ratios
-        )
-        study = store.study.replace(outputs=outputs).with_analysis(method=self.estimator)
-        if study.method.design != store.method.design:
-            raise InputError(
-                f"The {self.estimator!r} estimator cannot read runs of {store.method.design!r}."
-            )
-        view = View(study, store.pilot.nominal)
-        store.pilot.require_accuracy(view)
-        return Context(store, study, study.method, view, store.pilot.accuracy(view), self.count)
+        return replace(_context(replace(self, count=0, accept_failures=False)), count=self.count)
 
 
 @dataclass(frozen=True)
@@ -69,6 +57,26 @@ class Context:
     @property
     def block_length(self) -> int:
         return self.method.block_length(self.count)
+
+
+@lru_cache(maxsize=16)
+def _context(reading: Reading) -> Context:
+    store = reading.handle.open()
+    outputs = store.study.outputs.replace(
+        transform=reading.transform, floor=reading.floor, ratios=reading.ratios
+    )
+    study = store.study
+    if outputs != study.outputs:
+        study = study.replace(outputs=outputs)
+    if reading.estimator != study.analysis.method:
+        study = study.with_analysis(method=reading.estimator)
+    if study.method.design != store.method.design:
+        raise InputError(
+            f"The {reading.estimator!r} estimator cannot read runs of {store.method.design!r}."
+        )
+    view = View(study, store.pilot.nominal)
+    store.pilot.require_accuracy(view)
+    return Context(store, study, study.method, view, store.pilot.accuracy(view), reading.count)
 
 
 @dataclass

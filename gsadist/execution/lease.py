@@ -47,6 +47,12 @@ def is_alive(lease: dict[str, Any]) -> bool:
         return False
 
 
+def holder(location: Location) -> dict[str, Any] | None:
+    """The lease of the process that is writing, if one is."""
+    lease = read(location)
+    return lease if lease and is_alive(lease) else None
+
+
 class Lease:
     """A context in which this process is the store's writer. `progress` goes out with each beat."""
 

@@ -46,13 +46,15 @@ class Simulator:
         """With `fallback`, runs that the fast solver cannot finish go to SciPy."""
         count = len(self.study.variants)
         batches = [self._variant(i, rows, tolerances, fallback) for i in range(count)]
-        values = [batch.values for batch in batches]
-        batch = Batch(
-            np.stack(values, axis=1) if count > 1 else values[0][:, None],
-            np.max([batch.status for batch in batches], axis=0),
-            {status: text for batch in batches for status, text in batch.messages.items()},
-        )
-        if (spoilt := batch.status == Status.NOT_FINITE).any():
+        if count == 1:
+            batch = Batch(batches[0].values[:, None], batches[0].status, batches[0].messages)
+        else:
+            batch = Batch(
+                np.stack([batch.values for batch in batches], axis=1),
+                np.max([batch.status for batch in batches], axis=0),
+                {status: text for batch in batches for status, text in batch.messages.items()},
+            )
+        if (spoilt := batch.status == Status.NOT_FINITE.value).any():
             finite = np.isfinite(batch.values[spoilt.argmax()])
             first = self.study.layout.describe(int(finite.argmin()))
             batch.messages[int(Status.NOT_FINITE)] = (

@@ -80,10 +80,10 @@ class Batch:
 
     def settle(self) -> "Batch":
         """Blank the rows that did not finish, and fail those with a value that is not finite."""
-        self.values[self.failed & (self.status != Status.NOT_FINITE)] = np.nan
-        flat = self.values.reshape(len(self.status), int(np.prod(self.values.shape[1:])))
-        if not np.isfinite(flat).all():
-            self.status[~np.isfinite(flat).all(axis=1) & ~self.failed] = Status.NOT_FINITE
+        if (failed := self.failed).any():
+            self.values[failed & (self.status != Status.NOT_FINITE)] = np.nan
+        if not (finite := np.isfinite(self.values)).all():
+            self.status[~finite.reshape(len(failed), -1).all(axis=1) & ~failed] = Status.NOT_FINITE
         return self
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -159,7 +159,7 @@ class Prior(Record):
         first, last = self._span
         x = self._family.quantile(first + (last - first) * u)
         x = np.exp(x) if self.is_log else x
-        return x if self.low is self.high is None else np.clip(x, self.low, self.high)
+        return x if self.low is self.high is None else x.clip(self.low, self.high)
 
     def _scaled(self, x: float) -> float:
         return (math.log(x) if x > 0 else -math.inf) if self.is_log else x
@@ -190,7 +190,9 @@ class Prior(Record):
         order = np.argsort(values, kind="stable")
         return values[order], np.cumsum(weights[order]) / weights.sum()
 
+    # Not a `cached_property`, which would put functions into a prior that must pickle.
     @property
+    @lru_cache(maxsize=4096)  # noqa: B019
     def _family(self) -> Family:
         given = self.numbers
         if self.distribution.endswith("uniform"):

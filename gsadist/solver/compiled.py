@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gsadist.models.batch import Batch, Request, Status
+from gsadist.models.batch import FAILED, Batch, Request, Status
 from gsadist.models.doses import Dose
 from gsadist.models.ode import OdeModel
 from gsadist.solver import driver, slots
@@ -67,7 +67,9 @@ class CompiledModel:
     def workspace(self, rtol: float, atol: float | np.ndarray) -> np.ndarray:
         work = _aligned(self._kernels.memory.size)
         work[slots.RTOL], work[slots.EARLIEST], work[slots.LATEST] = rtol, -np.inf, np.inf
-        work[self._kernels.memory.tolerances :][: len(self.states)] = np.reshape(atol, (-1, 1))
+        work[self._kernels.memory.tolerances :][: len(self.states)] = np.asarray(atol).reshape(
+            -1, 1
+        )
         return work
 
     def solve(
@@ -82,8 +84,8 @@ class CompiledModel:
     ) -> Solution:
         """Solve (row, parameter) values. `atol` is one number or one for each of `states`."""
         job, count = self._job, len(rows)
-        rows = np.require(rows, float, ["C", "W"])
-        atol = np.broadcast_to(atol, len(self.states))
+        rows = np.require(rows, float, "CW")
+        atol = np.full(len(self.states), atol)
         work = self.workspace(rtol, atol)
         values = np.empty((count, len(self.request.compounds), len(job.times)))
         statistics = _blank_statistics(count, len(job.tracks))
@@ -92,17 +94,29 @@ class CompiledModel:
         steps = 0
         if fast:
             steps = driver.integrate(job, work, rows, values, statistics.ravel(), status, largest)
-        retry = np.flatnonzero((status == _RETRIED[0]) | (status == _RETRIED[1]))
-        if fallback and len(retry) and self.states:
-            addresses = self._code.addresses | self._rates.addresses
-            slow = Fallback(job, work, addresses, self._kernels.derivatives, atol)
-            statistics[retry] = _blank_statistics(1, len(job.tracks))
-            for i in retry:
-                status[i] = slow.solve(rows[i], values[i], statistics[i])
-        values[status == Status.NOT_FINITE] = statistics[status == Status.NOT_FINITE] = np.nan
+        if fallback and self.states and status.max(initial=0) >= FAILED:
+            self._retry(work, atol, rows, values, statistics, status)
         if self.request.windows:
             values = np.concatenate([values, statistics[:, *self._picks]], axis=2)
         return Solution(Batch(values, status).settle(), steps, largest)
+
+    def _retry(
+        self,
+        work: np.ndarray,
+        atol: np.ndarray,
+        rows: np.ndarray,
+        values: np.ndarray,
+        statistics: np.ndarray,
+        status: np.ndarray,
+    ) -> None:
+        """Solve with SciPy, in place, the runs that the steps could not finish."""
+        addresses = self._code.addresses | self._rates.addresses
+        slow = Fallback(self._job, work, addresses, self._kernels.derivatives, atol)
+        for i in np.flatnonzero(np.isin(status, _RETRIED)):
+            statistics[i] = _blank_statistics(1, len(self._job.tracks))
+            status[i] = slow.solve(rows[i], values[i], statistics[i])
+            if status[i] == Status.NOT_FINITE:
+                values[i] = statistics[i] = np.nan
 
 
 def _blank_statistics(rows: int, tracks: int) -> np.ndarray:

@@ -160,25 +160,17 @@ class Fit:
         return lines
 
     def status(self) -> dict[str, Any]:
-        attributes, writer = (
-            FitStore(self.store.location.url).attributes,
-            lease.read(self.store.location),
-        )
-        state = attributes.get("convergence", {"converged": False})
-        running = writer is not None and lease.is_alive(writer)
+        attributes = FitStore(self.store.location.url).attributes
+        state = "finished" if attributes.get("complete") else "unfinished"
         return {
-            "state": "running"
-            if running
-            else "finished"
-            if attributes.get("complete")
-            else "unfinished",
+            "state": "running" if lease.holder(self.store.location) else state,
             "level": self.study.calibration.level,
             "parameters": len(self.parameters),
             "rounds": attributes["rounds"],
             "draws_per_chain": attributes.get("draws"),
             "failed_solves": attributes.get("failed_solves"),
             "seconds": round(attributes["seconds"], 1),
-        } | state
+        } | attributes.get("convergence", {"converged": False})
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"

@@ -95,16 +95,13 @@ def _dependence(context: Context) -> list[str]:
 
 def status(store: Store) -> dict[str, Any]:
     attributes, method = store.attributes, store.method
-    found, writer = survey(store, attributes["planned"]), lease.read(store.location)
-    running = writer is not None and lease.is_alive(writer)
-    complete = 0 < found.prefix == attributes["planned"]
-    lost = found.damaged or found.prefix < attributes["finished"]
-    state = (
-        "running" if running else "damaged" if lost else "finished" if complete else "unfinished"
-    )
+    found, writer = survey(store, attributes["planned"]), lease.holder(store.location)
+    state = "finished" if 0 < found.prefix == attributes["planned"] else "unfinished"
+    if found.damaged or found.prefix < attributes["finished"]:
+        state = "damaged"
     tolerances = store.tolerances
     report = {
-        "state": state,
+        "state": "running" if writer else state,
         "title": store.study.title,
         "method": store.study.analysis.method,
         "unit": method.axis,
@@ -112,7 +109,7 @@ def status(store: Store) -> dict[str, Any]:
         "samples_planned": attributes["planned"],
         "runs": found.statuses.total(),
         "runs_planned": attributes["planned"] * method.runs_per_unit,
-        "seconds_left": (writer or {}).get("progress", {}).get("seconds_left") if running else None,
+        "seconds_left": writer and writer.get("progress", {}).get("seconds_left"),
         "failed_runs": sum(n for code, n in found.statuses.items() if code >= FAILED),
         "statuses": {Status(code).name.lower(): n for code, n in sorted(found.statuses.items())},
         "failure_examples": list(attributes["messages"].values()),
