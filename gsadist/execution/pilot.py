@@ -138,7 +138,7 @@ def run_pilot(study: Study) -> Pilot:
     _refuse_hopeless(study, model, rows, batch)
     if model.integrates:
         good = ~batch.failed
-        pilot = _tighten(model, view, nominal, rows[good], nudged[good], first)
+        pilot = _tighten(model, view, nominal, rows[good], nudged[good], first, batch.values[good])
         rows = rows[good]
     else:
         started = time.perf_counter()
@@ -189,8 +189,9 @@ def _tighten(
     rows: np.ndarray,
     nudged: np.ndarray,
     first: Tolerances,
+    at_first: np.ndarray,
 ) -> Pilot:
-    solved: dict[tuple[int, bool], np.ndarray] = {}
+    solved = {(0, False): at_first}
 
     def solve(steps: int, is_reference: bool = False) -> np.ndarray:
         if (steps, is_reference) not in solved:

@@ -22,8 +22,8 @@ from gsadist.version import __version__
 
 #: The base samples that a resumed run solves again, and the most runs of each set.
 _RECHECKED, _MOST_RECHECKED = 4, 8
-#: A tile's parameter values are made this many at a time, to spare memory.
-_VALUES_AT_ONCE = 1_800_000
+#: A tile is solved in pieces of this many parameter values and outputs, to spare memory.
+_VALUES_AT_ONCE = 2_600_000
 
 
 @dataclass
@@ -120,7 +120,7 @@ def solve_tiles(
 
 def _solve_in_pieces(store: Store, model: Simulator, tile: Tile, tally: Tally) -> list[Arrays]:
     """A tile's values and statuses, and the parameter values of its plain draws."""
-    size = store.runs_in(tile) // (tile.stop - tile.start) * len(model.varied)
+    size = store.runs_in(tile) // (tile.stop - tile.start) * (len(model.varied) + store.layout.size)
     step, whole = max(1, _VALUES_AT_ONCE // size), [Arrays(), Arrays(), Arrays()]
 
     def solve(piece: Tile) -> tuple[Arrays, ...]:
