@@ -26,7 +26,7 @@ from gsadist.study.outputs import Section
 from gsadist.study.study import digest
 
 #: A chunk aims for this much solving, within this much memory.
-_CHUNK_SECONDS, _CHUNK_BYTES = 0.8, 28e6
+_CHUNK_SECONDS, _CHUNK_BYTES = 0.8, 48e6
 #: Times are chunked so that a reduction holds about this many indices at once.
 _SLAB_INDICES = 10_000
 
@@ -46,9 +46,7 @@ class Handle:
 def chunk_length(study: Study, seconds_per_run: float) -> int:
     """Units in a chunk."""
     method = study.method
-    # Parameter values are made some units at a time, and only those of plain draws are kept.
-    held = 1 if method.split else len(method.draws) / method.runs_per_unit
-    size = 8 * (study.layout.size + held * len(study.parameters))
+    size = 8 * (study.layout.size + len(study.parameters))
     runs = min(_CHUNK_SECONDS / max(seconds_per_run, 1e-9), _CHUNK_BYTES / size)
     if method.split:
         return max(1, min(int(runs) // method.size("sample"), method.schedule()[0]))

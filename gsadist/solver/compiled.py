@@ -84,7 +84,7 @@ class CompiledModel:
     ) -> Solution:
         """Solve (row, parameter) values. `atol` is one number or one for each of `states`."""
         job, count = self._job, len(rows)
-        rows = np.require(rows, float, "CW")
+        rows = np.require(rows, float, ["C", "W"])
         atol = np.full(len(self.states), atol)
         work = self.workspace(rtol, atol)
         values = np.empty((count, len(self.request.compounds), len(job.times)))
