@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from gsadist.errors import InputError, listing, suggest
+from gsadist.errors import InputError, listing, quiet, suggest
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,7 +38,8 @@ class Table:
     """Cells under a header. Column names are matched to `known` ones whatever their case.
 
     The header is the first row that names `anchors`, or any known column if there are none.
-    Rows are indexed by their line in the file.
+    Rows are indexed by their line in the file. Columns named in `numeric` are never asked for their
+    texts, which lets a large CSV file be read ten times faster.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Table:
         known: Iterable[str],
         anchors: Callable[[set[str]], bool] | None = None,
         expected: str = "",
+        numeric: Iterable[str] = (),
     ):
         import pandas as pd
 
@@ -57,7 +59,7 @@ class Table:
             self.folded.setdefault(name.lower(), []).append(name)
         self.is_header = anchors or (lambda names: bool(names & self.exact))
         self.expected = expected or f"any of the columns {listing(known, 8)}"
-        self.decimal_comma = False
+        self.decimal_comma, self.numeric = False, set(numeric)
         if isinstance(source, pd.DataFrame):
             self.name, frame = "The table", source.reset_index(drop=True)
             frame.index += 1
@@ -106,7 +108,7 @@ class Table:
 
     def _read_csv(self) -> pd.DataFrame:
         text = read_text(self.name)
-        file = io.StringIO(text)
+        file = io.StringIO(text.rstrip())
 
         def rows(separator: str) -> Iterator[list[str]]:
             file.seek(0)
@@ -118,9 +120,43 @@ class Table:
                 raise self._no_header(re.split("[,;\t]", text.strip().partition("\n")[0][:500]))
             (_, position), separator = max(found, key=lambda item: item[0][0])
             self.decimal_comma = separator != ","
-            return self._frame(rows(separator), position)
+            names = next(islice(rows(separator), position, None))
+            plain = self._read_plain(file, separator, names, position)
+            return self._frame(rows(separator), position) if plain is None else plain
         except csv.Error as error:
             raise InputError(f"{self.name} is not a CSV table: {error}.") from None
+
+    def _read_plain(
+        self, body: IO[str], separator: str, header: list[str], position: int
+    ) -> pd.DataFrame | None:
+        """The rows after the header by pandas, or None unless each is simply a row of numbers."""
+        import pandas as pd
+
+        numeric = [i for i, name in enumerate(header) if self._match(name) in self.numeric]
+        if not numeric:
+            return None
+        try:
+            with quiet():
+                frame = pd.read_csv(
+                    body,
+                    sep=separator,
+                    header=None,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    dtype={i: object for i in range(len(header)) if i not in numeric},
+                    na_values=dict.fromkeys(numeric, [*MISSING, "NA", "NaN"]),
+                    keep_default_na=False,
+                )
+        except ValueError:
+            return None
+        if (
+            frame.shape[1] != len(header)
+            or not header[-1].strip()
+            or any(frame[i].dtype.kind not in "fi" for i in numeric)
+            or frame[numeric].isna().all(axis=1).any()
+        ):
+            return None
+        return frame.set_axis(header, axis=1).set_axis(frame.index + position + 2)
 
     def _read_sheet(self) -> pd.DataFrame:
         import openpyxl

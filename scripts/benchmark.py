@@ -8,12 +8,11 @@ import contextlib
 import os
 import tempfile
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from bench import features, runs, solves
+from bench import features, runs, solves, tasks
 from markdown_table import show
 
 
@@ -31,7 +30,7 @@ def main() -> None:
         "workers": runs.workers,
         "methods": features.methods,
         "models": partial(features.models, folder),
-        "peers": lambda: chain(features.salib(), features.tables(), features.calibration()),
+        "peers": tasks.everything,
     }
     if unknown := set(given.sections) - set(sections):
         parser.error(f"there is no section {unknown.pop()}; choose from {', '.join(sections)}")

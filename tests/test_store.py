@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from support import fingerprint, formula, oral, oral_keys
 
 import gsadist as gs
+from gsadist.analysis.reduction import indices_graph
 
 METRICS = {"times": [1, 8], "metrics": ["auc"]}
 
@@ -193,3 +194,20 @@ def test_efast_and_its_redrawn_curves_ignore_chunks_and_extension(run):
     assert whole.status()["statuses"]["ok_when_redrawn"] > 0
     xr.testing.assert_equal(grown.outputs, whole.outputs)
     xr.testing.assert_allclose(grown.indices(), whole.indices())
+
+
+@pytest.mark.parametrize("method", ["sobol", "morris", "efast"])
+def test_sums_made_while_solving_are_those_of_the_store(run, method):
+    study = oral(outputs={"times": [1, 8], "metrics": ["auc", "tmax"], "transform": "log"})
+    results = run(study, method=method, samples=300, chunk=2 if method == "efast" else 64)
+    reread = indices_graph(results.reading()).compute().arrays
+    for name, values in results.computed()[1].arrays.items():
+        np.testing.assert_array_equal(values, reread[name])
+
+
+def test_a_run_leaves_the_users_warnings_on(run):
+    run(oral(), samples=64)  # Libraries add filters as they are imported.
+    before = list(warnings.filters)
+    for _ in range(5):
+        run(oral(), samples=256, chunk=16)
+    assert warnings.filters == before

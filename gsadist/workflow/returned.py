@@ -35,7 +35,8 @@ def read_returned(store: Store, sources: Sequence[Any]) -> Returned:
     layout = store.layout
     names = list(store.study.parameters)
     known = [RUN, "time", "compound", "value", *layout.compounds, *names]
-    tables = [Table(x, known, lambda found: RUN in found, f"the column {RUN}") for x in sources]
+    numeric, expected = set(known) - {"compound"}, f"the column {RUN}"
+    tables = [Table(x, known, lambda found: RUN in found, expected, numeric) for x in sources]
     cells = [np.empty((3, 0)), *(part for table in tables for part in _cells(store, table))]
     runs, outputs, numbers = np.concatenate(cells, axis=1)
     ids, position = np.unique(runs.astype(np.int64), return_inverse=True)

@@ -76,7 +76,7 @@ def _read(study: Study, source: Any) -> tuple[list[str], np.ndarray]:
         source = pd.DataFrame(dict(zip(source.keys(), columns, strict=True)))
     if not isinstance(source, pd.DataFrame | str | os.PathLike):
         raise InputError("The table needs named columns: give a DataFrame, a dict or a file.")
-    table = Table(source, [*study.nominal, "sample"])
+    table = Table(source, [*study.nominal, "sample"], numeric=study.nominal)
     # A column that numbers the rows, as `simulate` itself writes, is not a parameter.
     names = [name for name in table.columns if name != "sample" or name in study.nominal]
     with located(table.name):

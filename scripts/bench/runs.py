@@ -8,11 +8,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
@@ -41,8 +42,13 @@ def command(*arguments: Any) -> dict[str, float]:
     return {"s": spent, "peak MB": peak / 1e6}
 
 
-def bare_seconds(store: Path | str, study: gs.Study | None = None) -> float:
-    """The store's runs, solved on every core with nothing else to do."""
+def bare_seconds(
+    store: Path | str, study: gs.Study | None = None, runs: int | None = None
+) -> float:
+    """The store's runs, solved on every core with nothing else to do.
+
+    They are scaled from a few seconds' worth, unless a number of `runs` is given to solve in full.
+    """
     results = gs.open_results(store)
     study, tolerances = study or results.study, results.store.tolerances
     model = simulator(study, list(study.parameters), isolated=False)
@@ -52,10 +58,26 @@ def bare_seconds(store: Path | str, study: gs.Study | None = None) -> float:
     tile = results.store.tiles(max(wanted // method.runs_per_unit, 1))[0]
     sets = method.rows(tile).values()
     rows = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets])[-wanted:]
-    runs = results.status()["runs"]
+    batches = [rows] * CPU_COUNT * (-(-runs // (len(rows) * CPU_COUNT)) if runs else 1)
     with ThreadPoolExecutor(CPU_COUNT) as pool:
-        spent = seconds(lambda: list(pool.map(model, [rows] * CPU_COUNT, repeat(tolerances))), 3)
-    return spent * runs / (len(rows) * CPU_COUNT)
+        solve = partial(pool.map, lambda x: len(model(x, tolerances).status), batches)
+        spent = seconds(lambda: list(solve()), 1 if runs else 3)
+    return spent * (runs or results.status()["runs"]) / (len(rows) * len(batches))
+
+
+def _whole_run(samples: int, store: str) -> dict[str, float]:
+    """Medians of five rounds, each of which times the three in turn."""
+    rounds = []
+    for _ in range(5):
+        shutil.rmtree(store, ignore_errors=True)
+        python = seconds(partial(gs.run, "acetaminophen", store, samples=samples, progress=False))
+        shutil.rmtree(store)
+        # Between the two, and long enough for the system to take back the deleted store's memory.
+        bare = bare_seconds("rows.zarr", runs=60 * samples)
+        shell = command("run", "acetaminophen", "--samples", samples, "--store", store)
+        ratios = {"ratio": shell["s"] / bare, "Python, s": python, "its ratio": python / bare}
+        rounds.append(shell | {"solves alone, s": bare} | ratios)
+    return pd.DataFrame(rounds).median().to_dict()
 
 
 def scale() -> Rows:
@@ -64,10 +86,10 @@ def scale() -> Rows:
     small = ("run", "acetaminophen-21", "--samples", 256, "--store")
     command(*small, "warm.zarr")
     yield {"command": "a small study", "runs": 256 * 23} | command(*small, "small.zarr")
+    gs.run("acetaminophen", "rows.zarr", samples=4096, progress=False)
     for samples in (8192, 83_334):
-        run = ("run", "acetaminophen", "--samples", samples, "--store", f"{samples}.zarr")
-        spent, bare = command(*run), bare_seconds(run[-1])
-        yield {"command": "run", "runs": 60 * samples} | spent | {"solves alone, s": bare}
+        yield {"command": "run", "runs": 60 * samples} | _whole_run(samples, f"{samples}.zarr")
+    run = ("run", "acetaminophen", "--samples", samples, "--store", f"{samples}.zarr")
     yield {"command": "run again", "runs": 60 * samples} | command(*run)
     yield {"command": "report", "runs": 60 * samples} | command(
         "report", run[-1], "--out", "r.html"

@@ -1,5 +1,6 @@
 """The studies that the benchmark times."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import gsadist as gs
 from gsadist.models.expressions import names_in
 from gsadist.models.ode import is_generated
 from gsadist.solver.system import System
+from gsadist.workflow.starter import as_toml
 
 DAY = [0.5, 1, 2, 4, 8, 12, 24]
 
@@ -110,3 +112,24 @@ def g_function(x: np.ndarray) -> np.ndarray:
     """Sobol's g-function of rows (run, parameter)."""
     a = np.arange(x.shape[1])
     return ((abs(4 * x - 2) + a) / (1 + a)).prod(axis=1)
+
+
+def study_file(study: gs.Study, name: str) -> str:
+    record = study.record()
+    del record["model"]["kind"]
+    Path(f"{name}.toml").write_text(as_toml(record), encoding="utf-8")
+    return f"{name}.toml"
+
+
+def function_file(*, vectorized: bool, samples: int = 64) -> str:
+    """A study of the g-function in eight parameters."""
+    call = "g_function(x)" if vectorized else "g_function(x[None])[0]"
+    name, source = f"vectorized_{vectorized}", inspect.getsource(g_function)
+    Path(f"{name}.py").write_text(f"import numpy as np\n{source}\ndef f(x): return {call}\n")
+    keys = {
+        "model": {"python": f"{name}.py:f", "vectorized": vectorized},
+        "parameters": {f"x{i}": {"distribution": "uniform", "low": 0, "high": 1} for i in range(8)},
+        "analysis": {"samples": samples},
+    }
+    Path(f"{name}.toml").write_text(as_toml(keys))
+    return f"{name}.toml"
