@@ -1,7 +1,9 @@
 """Validated, immutable records whose errors name the key at fault."""
 
+import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -30,14 +32,23 @@ class Record(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, keys: Any) -> Any:
         if isinstance(keys, dict):
-            for key in keys:
-                if key not in cls.model_fields:
-                    raise InputError(f"Unknown key {key!r}. {suggest(key, cls.model_fields)}")
+            refuse_unknown_keys(keys, cls)
         return keys
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some keys changed."""
         return type(self)(**{key: getattr(self, key) for key in self.model_fields_set} | changes)
+
+
+def refuse_unknown_keys(keys: Iterable[str], kind: type[Record]) -> None:
+    for key in keys:
+        if key not in kind.model_fields:
+            raise InputError(f"Unknown key {key!r}. {suggest(key, kind.model_fields)}")
+
+
+def digest(value: Any) -> str:
+    """A hash of plain data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _describe(error: ValidationError) -> str:

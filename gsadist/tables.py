@@ -144,7 +144,7 @@ class Table:
                     skipinitialspace=True,
                     skip_blank_lines=False,
                     dtype={i: object for i in range(len(header)) if i not in numeric},
-                    na_values=dict.fromkeys(numeric, [*MISSING, "NA", "NaN"]),
+                    na_values=dict.fromkeys(numeric, (*MISSING, "NA", "NaN")),
                     keep_default_na=False,
                 )
         except ValueError:

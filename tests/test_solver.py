@@ -205,3 +205,38 @@ def test_vector_functions_match_numpy():
     rates = {"s": "0 * e", "e": "exp(s) + exp(-s)", "l": "log(s)", "p": "s ** n"}
     y = gs.simulate(system(states, rates, [1], parameters={"x0": 1, "n": 1}), {"x0": x, "n": n})
     assert_allclose(y[:, 1:, 0].T, [2 * np.cosh(x), np.log(x), x**n], 1e-12)
+
+
+@pytest.mark.parametrize("when", [0, 0.7])
+def test_an_event_sees_the_current_value_of_what_a_rate_also_uses(when):
+    events = [{"when": f"t >= {when}", "set": {"B": "flux"}}]
+    keys = {"parameters": {"k": 1}, "definitions": {"flux": "A * A"}, "events": events}
+    study, k = system({"A": 2, "B": 0}, {"A": "-k * flux", "B": 0}, [1], **keys), np.arange(1, 20)
+    assert_allclose(gs.simulate(study, {"k": k})[:, 1, 0], (0.5 + k * when) ** -2, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rate", "least"), [("A / (Km + A)", 1e-9), ("A**2 / (Km**2 + A**2)", 1e-6)]
+)
+@pytest.mark.parametrize("rtol", [1e-3, None])
+def test_saturated_elimination_stops_when_the_drug_runs_out(rate, least, rtol):
+    study = system({"A": 10}, {"A": f"-V * {rate}"}, [2, 40], parameters={"Km": 1, "V": 1})
+    table = {"Km": np.geomspace(least, 1e-4, 200), "V": np.linspace(0.5, 2, 200)}
+    y = gs.simulate(study, table, rtol=rtol).squeeze()
+    assert_allclose(y[:, 0], 10 - 2 * table["V"], 1e-3)
+    assert_allclose(y[:, 1], 0, atol=1e-8)
+
+
+def test_a_state_in_a_denominator_may_still_change_sign():
+    # x follows cos(t), and y is the integral of 1 / (2 + x).
+    rates = {"x": "v", "v": "-x", "y": "1 / (2 + x)"}
+    y = gs.simulate(system({"x": 1, "v": 0, "y": 0}, rates, [20 * np.pi]))
+    assert y.status == Status.OK
+    assert_allclose(y[0, 2], 20 * np.pi / 3**0.5, 1e-4)
+
+
+def test_a_later_dose_leaves_earlier_outputs_exactly_as_they_are():
+    doses = [{"into": "A", "amount": 1, "time": "lag"}]
+    rates = {"A": "-0.1 * A", "B": "0.1 * A - 0.05 * B"}
+    study = system({"A": 1, "B": 0}, rates, [1, 2, 8], doses, parameters={"lag": 4})
+    assert not np.ptp(gs.simulate(study, {"lag": np.linspace(4, 7, 20)}).values[..., :2], 0).any()

@@ -1,5 +1,6 @@
 import json
 import warnings
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -129,10 +130,10 @@ def test_damage_is_an_error_and_is_repaired(run, client, tmp_path, harm, file):
     path = tmp_path / "s.zarr"
     expected = run(oral(), "s", samples=256, chunk=64).table(estimator="jansen")
     harm(path / file)
-    from gsadist.analysis.reading import Reading
+    from gsadist.analysis import reading
     from gsadist.execution.store import Handle
 
-    Handle.open.cache_clear(), Reading.open.cache_clear()
+    Handle.open.cache_clear(), reading._prepare.cache_clear()
     before = fingerprint(path)
     with pytest.raises(gs.InputError, match="damaged"):
         gs.open_results(path).table(estimator="jansen")
@@ -211,3 +212,17 @@ def test_a_run_leaves_the_users_warnings_on(run):
     for _ in range(5):
         run(oral(), samples=256, chunk=16)
     assert warnings.filters == before
+
+
+def test_a_store_with_one_sample_is_repaired(run, client):
+    with pytest.warns(gs.ConvergenceWarning):
+        path = Path(run("ishigami", samples=256, max_runs=7).store.location.path)
+    next(path.glob("outputs/compound/c*")).unlink()
+    assert gs.verify(path, repair=True, client=client) == ["labels"]
+    assert not gs.verify(path, client=client)
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_sums_of_many_outputs_stay_out_of_the_graph(run):
+    study = oral(outputs={"times": np.linspace(0.1, 4, 1000)})
+    assert run(study, method="jansen", samples=1000).screening().verdict.V == "influential"

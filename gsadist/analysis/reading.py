@@ -1,6 +1,6 @@
 """One way to read a store, what that gives a task to work with, and the indices that result."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -42,7 +42,8 @@ class Reading:
         return cls(handle, count, transform, floor, estimator, accept_failures, tuple(ratios))
 
     def open(self) -> "Context":
-        return replace(_context(replace(self, count=0, accept_failures=False)), count=self.count)
+        settings = self.transform, self.floor, self.estimator, self.ratios
+        return Context(*_prepare(self.handle, *settings), self.count)
 
 
 @dataclass(frozen=True)
@@ -60,23 +61,28 @@ class Context:
 
 
 @lru_cache(maxsize=16)
-def _context(reading: Reading) -> Context:
-    store = reading.handle.open()
-    outputs = store.study.outputs.replace(
-        transform=reading.transform, floor=reading.floor, ratios=reading.ratios
-    )
+def _prepare(
+    handle: Handle,
+    transform: Transform,
+    floor: float | None,
+    estimator: str,
+    ratios: tuple[str, ...],
+) -> tuple[Store, Study, Method, View, Accuracy]:
+    """The costly part of a `Context`, which readings of any count share."""
+    store = handle.open()
+    outputs = store.study.outputs.replace(transform=transform, floor=floor, ratios=ratios)
     study = store.study
     if outputs != study.outputs:
         study = study.replace(outputs=outputs)
-    if reading.estimator != study.analysis.method:
-        study = study.with_analysis(method=reading.estimator)
+    if estimator != study.analysis.method:
+        study = study.with_analysis(method=estimator)
     if study.method.design != store.method.design:
         raise InputError(
-            f"The {reading.estimator!r} estimator cannot read runs of {store.method.design!r}."
+            f"The {estimator!r} estimator cannot read runs of {store.method.design!r}."
         )
     view = View(study, store.pilot.nominal)
     store.pilot.require_accuracy(view)
-    return Context(store, study, study.method, view, store.pilot.accuracy(view), reading.count)
+    return store, study, study.method, view, store.pilot.accuracy(view)
 
 
 @dataclass

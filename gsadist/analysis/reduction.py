@@ -12,10 +12,10 @@ from dask.delayed import Delayed, delayed
 
 from gsadist.analysis import failures
 from gsadist.analysis.reading import Context, Indices, Reading
-from gsadist.analysis.sums import Sums, of_stored
+from gsadist.analysis.sums import Known, Sums, of_stored
 from gsadist.errors import InputError
 from gsadist.execution.store import Store
-from gsadist.methods.base import Arrays, Tile
+from gsadist.methods.base import Arrays, Tile, index_of
 from gsadist.study.outputs import Section
 
 #: A slab has one task a tile up to the first count, then one for several up to the second.
@@ -24,13 +24,9 @@ _FEW_TASKS, _MOST_TASKS, _TILES_PER_TASK = 64, 2048, 32
 _VASTEST = 1e140
 
 
-#: The tiles whose sums are known already, with those of each slab.
-Known = dict[Tile, list[Sums]]
-
-
 def indices_graph(reading: Reading, known: Known | None = None) -> Delayed:
     """A lazy `Indices`."""
-    store, known = reading.open().store, known or {}
+    store, known = reading.open().store, known or Known()
     tiles = store.tiles(reading.count)
     size = -(-len(tiles) // min(max(len(tiles) // _TILES_PER_TASK, _FEW_TASKS), _MOST_TASKS))
     groups = [tiles[i : i + size] for i in range(0, len(tiles), size)]
@@ -91,7 +87,7 @@ def _estimate(
         _refuse_unbounded(context, columns, reach, sums.extremes.get("finite", 1) > 0)
         arrays = {}
         for name, index in method.summarise(terms, counts).items():
-            base = name.removesuffix("_low").removesuffix("_high")
+            base = index_of(name)
             index = np.where(defined & np.isfinite(index), index, np.nan)
             index = index * scale if base in method.dimensional else index
             arrays[name] = (

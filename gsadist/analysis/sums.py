@@ -1,5 +1,6 @@
 """What runs contribute to the indices: sums of their terms, in blocks of base samples."""
 
+import pickle
 from collections import Counter
 from itertools import pairwise
 from typing import Any
@@ -10,13 +11,13 @@ from gsadist.analysis import failures
 from gsadist.analysis.reading import Context, Reading
 from gsadist.execution.survey import first_pending
 from gsadist.methods.base import Arrays, Tile
-from gsadist.models.batch import FAILED
+from gsadist.models.batch import FAILED, count_statuses, units_with
 from gsadist.study.outputs import Section
 
 #: The numbers that one term holds at a time.
 _PIECE = 300_000
-#: The most bytes of sums that a run keeps from its solves, and terms as wide as a method's widest.
-_KEPT_BYTES, _WIDE_TERMS = 8e6, 4
+#: The most bytes of sums that a run keeps from its solves. Dask warns of a graph above 10 MB.
+_KEPT_BYTES = 8e6
 
 
 class Sums:
@@ -51,6 +52,17 @@ class Sums:
         self.extremes[name] = np.maximum(self.extremes.get(name, -np.inf), value)
 
 
+class Known(dict[Tile, list[Sums]]):
+    """Each slab's sums for as many tiles as travel lightly."""
+
+    size = 0
+
+    def offer(self, tiles: dict[Tile, list[Sums]]) -> None:
+        self.size += len(pickle.dumps(tiles))
+        if self.size <= _KEPT_BYTES:
+            self.update(tiles)
+
+
 def of_stored(context: Context, slab: tuple[Section, slice], tile: Tile) -> Sums:
     status = context.store.status(tile)
     if first_pending(tile, status) < tile.stop:
@@ -61,14 +73,13 @@ def of_stored(context: Context, slab: tuple[Section, slice], tile: Tile) -> Sums
 def of_solved(reading: Reading, tile: Tile, values: Arrays, status: Arrays) -> list[Sums] | None:
     """Each slab's sums from runs still in memory, which spares reading them back.
 
-    They are the same as `of_stored`'s, to the last bit. Only the first tiles get them, up to a size
-    that travels lightly.
+    They are the same as `of_stored`'s, to the last bit. None if they could not be kept.
     """
     context = reading.open()
     store, method = context.store, context.method
-    tiles = -(-tile.stop // store.chunk) * (method.size(method.split) if method.split else 1)
-    blocks = max(tiles, tile.stop // context.block_length)
-    size = 8 * blocks * _WIDE_TERMS * method.widest_term * context.view.layout.size
+    blocks = max(tile.stop // store.chunk, tile.stop // context.block_length)
+    # Up to here, most methods' three widest terms take this much.
+    size = 3 * 8 * blocks * method.widest_term * context.view.layout.size
     if size > _KEPT_BYTES or tile.start % store.chunk:
         return None
     return [
@@ -82,10 +93,9 @@ def of_solved(reading: Reading, tile: Tile, values: Arrays, status: Arrays) -> l
 def _of_slab(context: Context, columns: slice, tile: Tile, values: Arrays, status: Arrays) -> Sums:
     sums = Sums(context, tile.start, tile.stop)
     if columns.start == 0:
-        for codes in status.values():
-            sums.statuses.update(dict(enumerate(np.bincount(codes.ravel()).tolist())))
+        sums.statuses = count_statuses(status.values())
         sums.failed_rows = failures.failed_rows(context.method, tile, status)
-    lost = np.any([(s >= FAILED).reshape(len(s), -1).any(axis=1) for s in status.values()], 0)
+    lost = units_with(s >= FAILED for s in status.values())
     outputs = next(iter(values.values()))[0].size // next(iter(status.values()))[0].size
     step = max(1, _PIECE // (context.method.widest_term * outputs))
     for start in range(0, len(lost), step):

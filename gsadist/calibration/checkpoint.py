@@ -14,8 +14,8 @@ from gsadist.errors import InputError
 from gsadist.execution.location import Location, StorePath, versions
 from gsadist.execution.store import array_digest
 from gsadist.priors.distributions import NOTES
+from gsadist.schema import digest
 from gsadist.study import Study
-from gsadist.study.study import digest
 
 
 def identity(problem: Problem) -> dict[str, str]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from gsadist.calibration.observations import Observations
 from gsadist.errors import InputError, listing
-from gsadist.execution.simulator import Simulator, Tolerances, simulator
+from gsadist.execution.simulator import Simulator, simulator
+from gsadist.execution.tolerances import Tolerances
 from gsadist.models.batch import Batch
 from gsadist.models.ode import OdeModel
 from gsadist.study import Study

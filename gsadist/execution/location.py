@@ -1,12 +1,12 @@
 """Where a store lives, and its Zarr groups and arrays: what every kind of store shares."""
 
-import asyncio
 import importlib.metadata
 import json
 import os
 import platform
 import uuid
-from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -16,14 +16,14 @@ import fsspec
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.sync import sync
 
 from gsadist.errors import DamagedStoreError, GsadistError, InputError, require
-from gsadist.study.study import digest
+from gsadist.schema import digest
 from gsadist.version import __version__
 
 FORMAT = 1
 LEASE = "writer.json"
+_REQUESTS = 8
 _LIBRARIES = ("numpy", "scipy", "numba", "llvmlite", "dask", "distributed", "zarr", "xarray")
 
 StorePath = str | os.PathLike[str]
@@ -189,26 +189,24 @@ class Location:
         return array.with_config({"write_empty_chunks": True})
 
     def read(self, array: zarr.Array, region: Any = ...) -> np.ndarray:
-        return self.read_many([(array, region)])[0]
-
-    def read_many(self, places: Iterable[tuple[zarr.Array, Any]]) -> list[np.ndarray]:
-        """Regions of several arrays, all at once."""
-
-        async def read(array: zarr.Array, region: Any) -> np.ndarray:
+        with self.guard("read"):
             try:
-                return np.asarray(await array.async_array.getitem(region))
+                return np.asarray(array[region])
             except (ValueError, RuntimeError):
                 raise self.damaged(
                     f"a chunk of {array.path} fails its checksum. Run `gsadist verify --repair`."
                 ) from None
 
-        with self.guard("read"):
-            return _together([read(*place) for place in list(places)])
-
-    def write_many(self, parts: Iterable[tuple[zarr.Array, Any, np.ndarray]]) -> None:
-        """Values for regions of several arrays, all at once."""
+    def write(self, array: zarr.Array, region: Any, values: np.ndarray) -> None:
         with self.guard("write to"):
-            _together([array.async_array.setitem(at, x) for array, at, x in list(parts)])
+            array[region] = values
+
+    def each(self, action: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """`read` or `write` for several arrays: at once where each waits for a network."""
+        if self.is_local:
+            return [action(*job) for job in jobs]
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            return list(pool.map(lambda job: action(*job), jobs))
 
     def create_array(
         self,
@@ -271,19 +269,6 @@ class Location:
         except (ValueError, RuntimeError, KeyError):
             pass
         raise self.damaged(f"part of its group {group} is missing or fails its checksum.")
-
-
-def _together(jobs: list[Awaitable[Any]]) -> list[Any]:
-    """Run on Zarr's own loop. An error is raised only once nothing is under way any more."""
-
-    async def gather() -> list[Any]:
-        return await asyncio.gather(*jobs, return_exceptions=True)
-
-    results = sync(gather())
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results
 
 
 def _checksum(attributes: dict[str, Any]) -> str:

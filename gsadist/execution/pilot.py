@@ -4,13 +4,14 @@ Its three solutions are stored, so that any later transform can be judged withou
 """
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gsadist.errors import InputError, listing, quiet
-from gsadist.execution.simulator import Simulator, Tolerances, simulator
+from gsadist.execution.simulator import Simulator, simulator
+from gsadist.execution.tolerances import Tolerances
 from gsadist.execution.view import View
 from gsadist.methods.sequence import uniforms
 from gsadist.models.batch import Batch, describe_failure
@@ -56,7 +57,7 @@ class Accuracy(NamedTuple):
         return (reach > rounding) & (reach < np.inf) & ((noise == 0) | (sd > _ABOVE_NOISE * noise))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pilot:
     """`values` are at the run's tolerances; `check` and then `reference` are tighter."""
 
@@ -79,7 +80,8 @@ class Pilot:
             centre, scale, is_constant, (run, limit) = _errors(viewed, view.logged)
             is_noise = limit > _ALL_ERROR
             # A logarithm that the solver cannot resolve is too coarse, not noise.
-            is_noise[stored] &= ~view.logged | (_errors(raw, False)[3][1] > _ALL_ERROR)
+            *_, (_, raw_limit) = _errors(raw, False)
+            is_noise[stored] &= ~view.logged | (raw_limit > _ALL_ERROR)
             if self.tolerances:
                 is_faint = abs(raw[2]).max(axis=0, initial=0) < _FAINT * view.peaks[:, None]
                 is_noise[stored] |= is_faint & ~view.logged & (limit[stored] > AIM)
@@ -147,12 +149,11 @@ def run_pilot(study: Study) -> Pilot:
         pilot = Pilot(nominal, batch.values, batch.values, reference)
     view.refuse_negative(np.fmin.reduce(pilot.reference, axis=0))
     pilot.require_accuracy(view, is_stored=False)
-    pilot.used, pilot.seconds_per_run, pilot.failed = model.used, seconds, int(batch.failed.sum())
     if pilot.tolerances not in (None, first):
         started = time.perf_counter()
-        model(rows, pilot.tolerances or first, fallback=False)
-        pilot.seconds_per_run = (time.perf_counter() - started) / len(rows)
-    return pilot
+        model(rows, pilot.tolerances, fallback=False)
+        seconds = (time.perf_counter() - started) / len(rows)
+    return replace(pilot, used=model.used, seconds_per_run=seconds, failed=int(batch.failed.sum()))
 
 
 def _refuse_hopeless(study: Study, model: Simulator, rows: np.ndarray, batch: Batch) -> None:
@@ -173,7 +174,7 @@ def _refuse_hopeless(study: Study, model: Simulator, rows: np.ndarray, batch: Ba
         )
     if isinstance(study.model, FunctionModel):
         good = np.flatnonzero(~batch.failed)[:4]
-        again, before = model(rows[good], Tolerances(0, 0, {})).values, batch.values[good]
+        again, before = model(rows[good]).values, batch.values[good]
         if (abs(again - before) > 1e-9 * abs(before).max()).any():
             raise InputError(
                 f"{study.model.name} gives different results for the same parameters. Fix its "

@@ -4,11 +4,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gsadist.errors import InputError
+from gsadist.execution.tolerances import DEFAULT_ATOL, DEFAULT_RTOL, Tolerances, state_scales
 from gsadist.models import isolation
 from gsadist.models.batch import Batch, Status
 from gsadist.models.function import FunctionModel, OutsideModel
@@ -16,22 +17,7 @@ from gsadist.models.ode import OdeModel
 from gsadist.study import Study
 from gsadist.study.study import Solver
 
-#: Those of `simulate`. The absolute one is a share of each state's nominal peak.
-DEFAULT_RTOL, DEFAULT_ATOL = 1e-5, 1e-13
 _KEPT = 32
-
-
-class Tolerances(NamedTuple):
-    """A state's absolute tolerance is `atol` times its entry in `scales`, or `atol` itself."""
-
-    rtol: float
-    atol: float
-    scales: dict[str, float]
-
-    def tightened(self, steps: int) -> "Tolerances":
-        return self._replace(
-            rtol=max(self.rtol * 0.1**steps, min(self.rtol, 1e-12)), atol=self.atol * 0.01**steps
-        )
 
 
 class Simulator:
@@ -42,10 +28,12 @@ class Simulator:
     #: Whether results depend on tolerances.
     integrates = False
 
-    def __call__(self, rows: np.ndarray, tolerances: Tolerances, *, fallback: bool = True) -> Batch:
-        """With `fallback`, runs that the fast solver cannot finish go to SciPy."""
-        count = len(self.study.variants)
-        batches = [self._variant(i, rows, tolerances, fallback) for i in range(count)]
+    def __call__(
+        self, rows: np.ndarray, tolerances: Tolerances | None = None, *, fallback: bool = True
+    ) -> Batch:
+        """Tolerances default to the study's. With `fallback`, runs that get stuck go to SciPy."""
+        count = len(self.study.scenario_models)
+        batches = [self._scenario(i, rows, tolerances, fallback) for i in range(count)]
         if count == 1:
             batch = Batch(batches[0].values[:, None], batches[0].status, batches[0].messages)
         else:
@@ -64,7 +52,9 @@ class Simulator:
             )
         return batch
 
-    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
+    def _scenario(
+        self, i: int, rows: np.ndarray, tolerances: Tolerances | None, fallback: bool
+    ) -> Batch:
         raise NotImplementedError
 
     def tolerances(
@@ -96,16 +86,17 @@ class _Equations(Simulator):
         self.study, self.varied = study, varied
         fixed = {name: repr(x) for name, x in study.defaults.items() if name not in varied}
         self.compiled = []
-        for model, doses in study.variants:
+        for model, doses in study.scenario_models:
             assert isinstance(model, OdeModel)
             complete = model.replace(parameters=model.parameters | fixed) if fixed else model
             self.compiled.append(CompiledModel(complete, doses, study.request(varied)))
         self.integrates = any(model.states for model in self.compiled)
 
-    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
-        model = self.compiled[i]
-        scales = np.array([tolerances.scales.get(state, 1.0) for state in model.states])
-        return model.solve(rows, tolerances.rtol, tolerances.atol * scales, fallback=fallback).batch
+    def _scenario(
+        self, i: int, rows: np.ndarray, tolerances: Tolerances | None, fallback: bool
+    ) -> Batch:
+        model, given = self.compiled[i], tolerances or self.tolerances(self.study.solver)
+        return model.solve(rows, *given.of(model.states), fallback=fallback).batch
 
     @cached_property
     def used(self) -> list[bool]:
@@ -113,38 +104,9 @@ class _Equations(Simulator):
 
     @cached_property
     def scales(self) -> dict[str, float]:
-        """Each state's peak at nominal values, which frees the defaults from the model's units."""
         priors, nominal = self.study.parameters, self.study.nominal
         medians = [priors[n].quantile(0.5) if n in priors else nominal[n] for n in self.varied]
-        rows = np.array([self.nominal[0], medians])
-        peaks: dict[str, float] = {}
-        noisy: set[str] = set()
-        for model in self.compiled:
-            # A peak that shrinks with the tolerance is noise, as in a state that balances masses.
-            atol, found = np.full(len(model.states), 1e-12), []
-            for _ in range(3):
-                solution = model.solve(rows, 1e-4, atol, fallback=False, peaks=True)
-                if not solution.steps or (solution.batch.status == Status.STEP_LIMIT).all():
-                    break
-                found.append(solution.peaks)
-                atol = np.minimum(atol, np.where(solution.peaks > 0, 1e-3 * solution.peaks, atol))
-            for state, before, peak in (
-                zip(model.states, *found[-2:], strict=False) if found[1:] else ()
-            ):
-                if 0.5 * peak <= before <= 2 * peak < np.inf:
-                    peaks[state] = max(peaks.get(state, 0.0), peak)
-                else:
-                    noisy.add(state)
-        largest = max(peaks.values(), default=0.0) or 1.0
-        scales = {state: peak or largest for state, peak in peaks.items()}
-        scales |= {state: max(largest, 1.0) for state in sorted(noisy) if not peaks.get(state)}
-        # A model with guards such as max(A, 1e-15) chatters if it is resolved below them.
-        for least in (0, 1e-6, 1e-3, 1):
-            scales = {state: float(f"{max(scale, least):.1e}") for state, scale in scales.items()}
-            trial = self(rows[:1], Tolerances(DEFAULT_RTOL, DEFAULT_ATOL, scales), fallback=False)
-            if trial.status[0] != Status.STEP_LIMIT:
-                break
-        return scales
+        return state_scales(self.compiled, np.array([self.nominal[0], medians]))
 
 
 class _Function(Simulator):
@@ -153,7 +115,7 @@ class _Function(Simulator):
         # The function always gets every uncertain parameter, in the study's order.
         self.names = list(dict.fromkeys([*study.parameters, *study.defaults, *varied]))
         self.callers = []
-        for model, _ in study.variants:
+        for model, _ in study.scenario_models:
             assert isinstance(model, FunctionModel)
             self.callers.append(
                 model.caller(self.names, study.layout.compounds, study.layout.times)
@@ -163,7 +125,9 @@ class _Function(Simulator):
     def payloads(self) -> list[bytes]:
         return [isolation.pack(caller) for caller in self.callers]
 
-    def _variant(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
+    def _scenario(
+        self, i: int, rows: np.ndarray, tolerances: Tolerances | None, fallback: bool
+    ) -> Batch:
         if list(self.varied) != self.names:
             full = np.tile([self.study.nominal[name] for name in self.names], (len(rows), 1))
             full[:, [self.names.index(name) for name in self.varied]] = rows

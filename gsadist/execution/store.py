@@ -18,12 +18,12 @@ import zarr
 from gsadist.errors import DamagedStoreError, InputError
 from gsadist.execution.location import Location, StorePath, versions
 from gsadist.execution.pilot import Pilot
-from gsadist.execution.simulator import Tolerances
+from gsadist.execution.tolerances import Tolerances
 from gsadist.methods.base import Arrays, Tile
 from gsadist.models.batch import FAILED, Status
+from gsadist.schema import digest
 from gsadist.study import Study
 from gsadist.study.outputs import Section
-from gsadist.study.study import digest
 
 #: A chunk aims for this much solving, within this much memory.
 _CHUNK_SECONDS, _CHUNK_BYTES = 0.8, 48e6
@@ -206,18 +206,18 @@ class Store:
         for name in regions:
             parts += [(key, name, x) for key, _, x in self.layout.split(name, values[name])]
         for batch in parts, [(f"{name}_status", name, status[name]) for name in regions]:
-            self.location.write_many((self.array(key), regions[name], x) for key, name, x in batch)
+            jobs = [(self.array(key), regions[name], x) for key, name, x in batch]
+            self.location.each(self.location.write, jobs)
 
     def is_begun(self, tile: Tile) -> bool:
         """False if no unit of the tile can be done, which is quicker to tell than its statuses."""
-        name = next(name for name in self.files(tile) if "_status/" in name)
         with self.location.guard("read"):
-            return bool(self.location.fs.exists(f"{self.location.path}/outputs/{name}"))
+            return bool(self.location.fs.exists(self.status_files(tile)[0]))
 
     def status(self, tile: Tile, sets: Container[str] | None = None) -> Arrays:
         regions = {name: at for name, at in self.regions(tile) if sets is None or name in sets}
         places = ((self.array(f"{name}_status"), at) for name, at in regions.items())
-        return dict(zip(regions, self.location.read_many(places), strict=True))
+        return dict(zip(regions, self.location.each(self.location.read, places), strict=True))
 
     def inputs(self, name: str, tile: Tile) -> np.ndarray:
         x = self.location.read(self.array(f"{name}_inputs"), slice(tile.start, tile.stop))
@@ -232,7 +232,7 @@ class Store:
         regions = {name: (*at, *inside) for name, at in self.regions(tile) if name in status}
         places = ((self.array(section.prefix + name), at) for name, at in regions.items())
         values = {}
-        for name, part in zip(regions, self.location.read_many(places), strict=True):
+        for name, part in zip(regions, self.location.each(self.location.read, places), strict=True):
             values[name] = self.layout.restore(part, section)
             solved = (status[name] != Status.PENDING) & (status[name] < FAILED)
             if (np.isnan(values[name][..., 0, 0, 0]) & solved).any():
@@ -249,18 +249,21 @@ class Store:
             "Run `gsadist verify --repair`."
         )
 
-    def files(self, tile: Tile) -> Iterator[str]:
-        """The chunk files that a finished tile has, as paths under `outputs`."""
-        for name, _ in self.regions(tile):
-            for key in self.variables(name):
-                array = self.array(key)
-                dims = array.metadata.dimension_names[1:]  # type: ignore[union-attr,index]
-                counts = zip(dims, array.cdata_shape[1:], strict=True)
-                ranges = [
-                    [tile.part] if dim == self.method.split else range(n) for dim, n in counts
-                ]
-                for rest in product(*ranges):
-                    yield f"{key}/c." + ".".join(map(str, (tile.start // self.chunk, *rest)))
+    def status_files(self, tile: Tile) -> list[str]:
+        return [x for name, _ in self.regions(tile) for x in self._files(f"{name}_status", tile)]
+
+    def files(self, tile: Tile) -> list[str]:
+        """The paths of the chunks that a finished tile has, statuses first."""
+        keys = (key for name, _ in self.regions(tile) for key in self.variables(name)[:-1])
+        return self.status_files(tile) + [x for key in keys for x in self._files(key, tile)]
+
+    def _files(self, key: str, tile: Tile) -> list[str]:
+        array = self.array(key)
+        dims = array.metadata.dimension_names[1:]  # type: ignore[union-attr,index]
+        counts = zip(dims, array.cdata_shape[1:], strict=True)
+        ranges = [[tile.part or 0] if dim == self.method.split else range(n) for dim, n in counts]
+        chunks = product([tile.start // self.chunk], *ranges)
+        return [f"{self.location.path}/{array.path}/c." + ".".join(map(str, x)) for x in chunks]
 
 
 @lru_cache(maxsize=4)
@@ -306,7 +309,7 @@ def array_digest(arrays: list[np.ndarray]) -> str:
 
 def _write_pilot(location: Location, study: Study, pilot: Pilot) -> dict[str, Any]:
     arrays = {name: getattr(pilot, name) for name in Pilot.ARRAYS}
-    dims = ("row", "variant", "compound", "column")
+    dims = ("row", "scenario", "compound", "column")
     variables = {name: (dims[-x.ndim :], x) for name, x in arrays.items()}
     location.write_group("pilot", variables, {"compound": list(study.layout.compounds)})
     return {

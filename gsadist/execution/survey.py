@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import numpy as np
-
 from gsadist.errors import DamagedStoreError
 from gsadist.execution.store import Store
 from gsadist.methods.base import Arrays, Tile
-from gsadist.models.batch import Status
+from gsadist.models.batch import Status, count_statuses, units_with
 
 #: Statuses are read this many tiles at a time.
 _AT_ONCE = 64
@@ -30,7 +28,7 @@ class Survey:
 
 def first_pending(tile: Tile, status: Arrays) -> int:
     """The tile's first unit with a run that is not done, or its end."""
-    pending = np.any([(s == Status.PENDING).reshape(len(s), -1).any(1) for s in status.values()], 0)
+    pending = units_with(s == Status.PENDING for s in status.values())
     return tile.start + int(pending.argmax()) if pending.any() else tile.stop
 
 
@@ -39,12 +37,10 @@ def survey(store: Store, count: int) -> Survey:
     location, found = store.location, Survey(prefix=count)
     with location.guard("read"):
         location.fs.invalidate_cache()
-        folder = f"{location.path}/outputs/"
-        present = {"/".join(name.split("/")[-2:]) for name in location.fs.find(folder)}
-    begun = {name.split(".")[1] for name in present if "_status/c." in name}
-    tiles = store.tiles(count)
-    started = [tile for tile in tiles if str(tile.start // store.chunk) in begun]
-    found.todo = [tile for tile in tiles if str(tile.start // store.chunk) not in begun]
+        present = set(location.fs.find(f"{location.path}/outputs/"))
+    started: list[Tile] = []
+    for tile in store.tiles(count):
+        (found.todo if present.isdisjoint(store.status_files(tile)) else started).append(tile)
     for tile, status in _statuses(store, started):
         done = tile.start if status is None else first_pending(tile, status)
         if status is None or (done > tile.start and not present.issuperset(store.files(tile))):
@@ -52,10 +48,8 @@ def survey(store: Store, count: int) -> Survey:
             continue
         if done < tile.stop:
             found.todo.append(tile._replace(start=done))
-        for codes in status.values():
-            found.statuses.update(dict(enumerate(np.bincount(codes.ravel()).tolist())))
+        found.statuses += count_statuses(status.values())
     del found.statuses[Status.PENDING]
-    found.statuses = +found.statuses
     found.todo.sort(key=lambda tile: (tile.start, tile.part))
     found.prefix = min((tile.start for tile in found.todo + found.damaged), default=count)
     return found
@@ -100,6 +94,6 @@ def discard(store: Store, tiles: list[Tile]) -> None:
     location = store.location
     with location.guard("write to"):
         for tile in tiles:
-            for name in sorted(store.files(tile), key=lambda name: "_status/" not in name):
+            for path in store.files(tile):
                 with contextlib.suppress(FileNotFoundError):
-                    location.fs.rm_file(f"{location.path}/outputs/{name}")
+                    location.fs.rm_file(path)

@@ -10,12 +10,12 @@ import cloudpickle
 import numpy as np
 
 from gsadist.errors import GsadistError, InputError
-from gsadist.execution.simulator import Simulator, Tolerances, simulator
+from gsadist.execution.simulator import Simulator, simulator
 from gsadist.execution.store import Handle, Store
 from gsadist.execution.survey import first_pending
 from gsadist.methods.base import Arrays, Tile
 from gsadist.models import isolation
-from gsadist.models.batch import FAILED, Status
+from gsadist.models.batch import FAILED, Status, units_with
 from gsadist.models.function import FunctionModel
 from gsadist.study import Study
 from gsadist.version import __version__
@@ -31,14 +31,24 @@ class Tally:
     runs: int = 0
     seconds: float = 0.0
     messages: dict[int, str] = field(default_factory=dict)
-    #: What `summarise` made of each tile.
+    #: What `summarise` made of each tile of one task.
     summaries: dict[Tile, Any] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.runs += other.runs
         self.seconds += other.seconds
         self.messages = other.messages | self.messages
-        self.summaries |= other.summaries
+
+
+def _require_version(version: str) -> None:
+    """A worker may join after the run has checked them all."""
+    if version != __version__:
+        raise GsadistError(f"A worker has gsadist {__version__}, but the run has {version}.")
+
+
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones rather than map them anew."""
+    np.empty(30 << 20, np.uint8)
 
 
 def pack(study: Study) -> bytes:
@@ -50,8 +60,7 @@ def pack(study: Study) -> bytes:
 @lru_cache(maxsize=16)
 def unpack(packed: bytes) -> Study:
     version, record, function = cloudpickle.loads(packed)
-    if version != __version__:
-        raise GsadistError(f"A worker has gsadist {__version__}, but the run has {version}.")
+    _require_version(version)
     study = Study.from_record(record)
     return study.replace(model=study.model.replace(function=function)) if function else study
 
@@ -67,16 +76,12 @@ class Job:
     @classmethod
     def of(cls, store: Store, study: Study) -> "Job":
         is_function = isinstance(study.model, FunctionModel)
-        return cls(store.handle, pack(study) if is_function else None, __version__)
+        return cls(store.handle, pack(study) if is_function else None)
 
     @lru_cache(maxsize=16)  # noqa: B019
     def open(self) -> tuple[Store, Simulator]:
-        if self.version != __version__:
-            raise GsadistError(
-                f"A worker has gsadist {__version__}, but the run has {self.version}."
-            )
-        # Once it has freed a block this large, C's allocator reuses memory rather than remap it.
-        np.empty(30 << 20, np.uint8)
+        _require_version(self.version)
+        _keep_freed_memory()
         store = self.handle.open()
         study = unpack(self.packed) if self.packed else store.study
         return store, simulator(study, list(study.parameters))
@@ -86,7 +91,7 @@ def _evaluate(store: Store, model: Simulator, rows: Arrays, tally: Tally) -> tup
     values, status = {}, {}
     for name, x in rows.items():
         started = time.perf_counter()
-        batch = model(x.reshape(-1, x.shape[-1]), store.tolerances or Tolerances(0, 0, {}))
+        batch = model(x.reshape(-1, x.shape[-1]), store.tolerances)
         seconds = time.perf_counter() - started
         tally.add(Tally(len(batch.status), seconds, batch.messages))
         batch.values[batch.failed] = np.nan
@@ -96,7 +101,7 @@ def _evaluate(store: Store, model: Simulator, rows: Arrays, tally: Tally) -> tup
 
 
 def solve_tiles(
-    job: Job, tiles: list[Tile], summarise: Callable[[Tile, Arrays, Arrays], Any]
+    job: Job, tiles: list[Tile], summarise: Callable[[Tile, Arrays, Arrays], Any] | None
 ) -> Tally:
     """`summarise` sees each tile's values and statuses once they are stored."""
     store, model = job.open()
@@ -109,33 +114,38 @@ def solve_tiles(
             continue
         values, status, inputs = _solve_in_pieces(store, model, tile, tally)
         for name, codes in status.items() if store.method.attempts > 1 else ():
-            for unit in np.flatnonzero((codes >= FAILED).reshape(len(codes), -1).any(1)).tolist():
+            for unit in np.flatnonzero(units_with([codes >= FAILED])).tolist():
                 alone = Tile(tile.start + unit, tile.start + unit + 1, tile.part)
                 values[name][unit], codes[unit] = _redraw(job, name, alone, codes[unit], tally)
         store.write(tile, values, status, inputs)
-        if summary := summarise(tile, values, status):
+        if summarise and (summary := summarise(tile, values, status)):
             tally.summaries[tile] = summary
     return tally
 
 
-def _solve_in_pieces(store: Store, model: Simulator, tile: Tile, tally: Tally) -> list[Arrays]:
+def _solve_in_pieces(
+    store: Store, model: Simulator, tile: Tile, tally: Tally
+) -> tuple[Arrays, Arrays, Arrays]:
     """A tile's values and statuses, and the parameter values of its plain draws."""
-    size = store.runs_in(tile) // (tile.stop - tile.start) * (len(model.varied) + store.layout.size)
-    step, whole = max(1, _VALUES_AT_ONCE // size), [Arrays(), Arrays(), Arrays()]
+    units, values, status, inputs = tile.stop - tile.start, Arrays(), Arrays(), Arrays()
+    size = store.runs_in(tile) // units * (len(model.varied) + store.layout.size)
+    step = max(1, _VALUES_AT_ONCE // size)
 
-    def solve(piece: Tile) -> tuple[Arrays, ...]:
-        rows = store.method.rows(piece)
-        drawn = {name: rows[name] for name in store.method.draws}
-        return *_evaluate(store, model, rows, tally), drawn
+    def put(whole: Arrays, piece: Arrays, first: int) -> None:
+        for name, x in piece.items():
+            if name not in whole:
+                whole[name] = np.empty((units, *x.shape[1:]), x.dtype)
+            whole[name][first : first + len(x)] = x
 
-    for start in range(tile.start, tile.stop, step):
-        piece = Tile(start, min(start + step, tile.stop), tile.part)
-        for arrays, parts in zip(whole, solve(piece), strict=True):
-            for name, x in parts.items():
-                if name not in arrays:
-                    arrays[name] = np.empty((tile.stop - tile.start, *x.shape[1:]), x.dtype)
-                arrays[name][start - tile.start :][: len(x)] = x
-    return whole
+    for first in range(0, units, step):
+        start = tile.start + first
+        rows = store.method.rows(Tile(start, min(start + step, tile.stop), tile.part))
+        solved = _evaluate(store, model, rows, tally)
+        put(values, solved[0], first)
+        put(status, solved[1], first)
+        put(inputs, {name: rows[name] for name in store.method.draws}, first)
+        del rows, solved  # before the next are made
+    return values, status, inputs
 
 
 def _redraw(

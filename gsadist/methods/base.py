@@ -111,7 +111,7 @@ class Method(ABC):
 
     def dimension(self, index: str) -> str | None:
         """The dimension of an index, or of one end of its interval."""
-        return self.extras.get(index.removesuffix("_low").removesuffix("_high"), "parameter")
+        return self.extras.get(index_of(index), "parameter")
 
     @property
     def runs_per_unit(self) -> int:
@@ -134,6 +134,11 @@ class Method(ABC):
         factor, column = np.nonzero(owns)
         mixed[:, factor, column] = b[:, column]
         return self.factors.values(mixed)
+
+
+def index_of(name: str) -> str:
+    """The index that `name` is, or is one end of the interval of."""
+    return name.removesuffix("_low").removesuffix("_high")
 
 
 def doubling(first: int, last: int) -> list[int]:

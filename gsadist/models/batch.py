@@ -1,5 +1,7 @@
 """What every model is to the rest of gsadist: parameter rows in, outputs and statuses out."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
@@ -85,6 +87,16 @@ class Batch:
         if not (finite := np.isfinite(self.values)).all():
             self.status[~finite.reshape(len(failed), -1).all(axis=1) & ~failed] = Status.NOT_FINITE
         return self
+
+
+def units_with(flags: Iterable[np.ndarray]) -> np.ndarray:
+    """Along the first axis: whether any run is flagged, in any of the arrays."""
+    return np.logical_or.reduce([x.reshape(len(x), -1).any(axis=1) for x in flags])
+
+
+def count_statuses(statuses: Iterable[np.ndarray]) -> Counter[int]:
+    counts = np.bincount(np.concatenate([x.ravel() for x in statuses]))
+    return +Counter(dict(enumerate(counts.tolist())))
 
 
 def describe_failure(status: int, messages: dict[int, str]) -> str:

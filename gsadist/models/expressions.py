@@ -8,7 +8,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 from gsadist.errors import InputError, quiet, suggest
-from gsadist.models.graph import OPERATIONS, Graph, Node
+from gsadist.models.graph import UNARY, Graph, Node
 
 MAX_LENGTH = 100_000
 KEYWORDS = ("and", "or", "not", "if", "else")
@@ -43,7 +43,7 @@ def _mod(a: Node, b: Node) -> Node:
 
 #: Name -> (number of arguments, or None for two and more; builder).
 FUNCTIONS: dict[str, tuple[int | None, Callable[..., Node]]] = {
-    **{op: (1, _primitive(op)) for op in list(OPERATIONS)[list(OPERATIONS).index("abs") :]},
+    **{op: (1, _primitive(op)) for op in UNARY},
     "atan2": (2, _primitive("atan2")),
     "pow": (2, _primitive("pow")),
     "ln": (1, _primitive("log")),

@@ -33,17 +33,20 @@ def _special(name: str) -> Callable[[float], float]:
     return evaluate
 
 
-#: Every operation but `select`, with its value on numbers.
-OPERATIONS: dict[str, Callable[..., Any]] = {
+#: The functions of one argument, by C's names, with their values on numbers.
+UNARY: dict[str, Callable[..., Any]] = {
+    "abs": np.abs, "floor": np.floor, "sqrt": np.sqrt, "exp": np.exp, "expm1": np.expm1,
+    "log": np.log, "log1p": np.log1p, "log2": np.log2, "log10": np.log10, "sin": np.sin,
+    "cos": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
+    "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh, "asinh": np.arcsinh, "acosh": np.arccosh,
+    "atanh": np.arctanh, "erf": _special("erf"), "erfc": _special("erfc"),
+    "lgamma": _special("gammaln"), "tgamma": _special("gamma"),
+}  # fmt: skip
+#: Every operation but `select`.
+OPERATIONS = UNARY | {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
     "pow": np.power, "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
-    "min": np.minimum, "max": np.maximum, "abs": np.abs, "floor": np.floor, "sqrt": np.sqrt,
-    "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "log2": np.log2,
-    "log10": np.log10, "sin": np.sin, "cos": np.cos, "tan": np.tan, "asin": np.arcsin,
-    "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2, "sinh": np.sinh, "cosh": np.cosh,
-    "tanh": np.tanh, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
-    "erf": _special("erf"), "erfc": _special("erfc"), "lgamma": _special("gammaln"),
-    "tgamma": _special("gamma"),
+    "min": np.minimum, "max": np.maximum, "atan2": np.arctan2,
 }  # fmt: skip
 COMPARISONS = ("lt", "le", "eq", "ne")
 

@@ -95,6 +95,10 @@ class _Process:
             else:
                 return Status.CRASHED if reply is None else reply
 
+    def release(self) -> None:
+        self.used = time.monotonic()
+        _idle.put(self)
+
     def kill(self) -> None:
         import psutil
 
@@ -145,8 +149,7 @@ def call(
             outcome = child.wait(shared.status, timeout)
             if isinstance(outcome, dict):
                 shared.messages = outcome | shared.messages
-                child.used = time.monotonic()
-                _idle.put(child)
+                child.release()
                 continue
             child.kill()
             pending = start + np.flatnonzero(shared.status[start:stop] == Status.PENDING)
@@ -168,8 +171,7 @@ def apply(payload: bytes, argument: Any, timeout: float = np.inf) -> Any:
     if isinstance(outcome, Status):
         child.kill()
         return REASONS[outcome]
-    child.used = time.monotonic()
-    _idle.put(child)
+    child.release()
     return outcome
 
 
@@ -188,21 +190,22 @@ def _serve() -> None:
     caller: Any = None
     with contextlib.suppress(queue.Empty):
         while message := inbox.get(timeout=_IDLE_SECONDS):
-            reply: Any = ""
-            if message[0] == "load":
-                try:
-                    sys.path[:] = message[2]
-                    os.chdir(message[3])
-                    caller = pickle.loads(message[1])
-                except Exception as error:
-                    reply = f"{type(error).__name__}: {error}"
-            elif message[0] == "apply":
-                reply = caller(message[1])
-            else:
-                (rows, batch), span = _views(*message[1]), slice(*message[2:])
-                part = Batch(batch.values[span], batch.status[span])
-                caller.fill(rows[span], part)
-                reply = part.messages
+            reply: Any
+            match message:
+                case "load", payload, search_path, folder:  # Replies with the error, or "".
+                    try:
+                        sys.path[:] = search_path
+                        os.chdir(folder)
+                        caller, reply = pickle.loads(payload), ""
+                    except Exception as error:
+                        reply = f"{type(error).__name__}: {error}"
+                case "apply", argument:
+                    reply = caller(argument)
+                case "call", layout, start, stop:  # Replies with the failures' messages.
+                    (rows, batch), span = _views(*layout), slice(start, stop)
+                    part = Batch(batch.values[span], batch.status[span])
+                    caller.fill(rows[span], part)
+                    reply = part.messages
             sys.stdout.flush()
             pickle.dump(reply, replies)
             replies.flush()

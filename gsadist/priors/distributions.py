@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from pydantic import field_validator, model_validator
@@ -32,6 +32,13 @@ FORMS: dict[str, list[tuple[str, ...]]] = {
 _POSITIVE = ("sd", "cv", "sdlog", "median", "alpha", "beta", "shape", "scale", "rate")
 #: Keys that describe a prior without changing it.
 NOTES = {"unit", "source", "description"}
+
+Value = TypeVar("Value")
+
+
+def _remembered(method: Callable[["Prior"], Value]) -> Value:
+    """A cached property kept outside the prior, which must still compare and pickle."""
+    return cast(Value, property(lru_cache(maxsize=8192)(method)))
 
 
 class Family(NamedTuple):
@@ -127,7 +134,10 @@ class Prior(Record):
         if self.distribution != "normal" and given.get("mean", 1) <= 0:
             raise InputError(f"A {self.distribution} prior needs a `mean` above 0.")
         self._check_bounds(given.get("low", -math.inf), given.get("high", math.inf))
-        _ = self._steps if self.is_discrete else self._span
+        try:
+            _ = self._steps if self.is_discrete else self._span
+        except ArithmeticError:
+            raise InputError("Its spread is too narrow or too wide to compute with.") from None
         return self
 
     def _check_bounds(self, low: float, high: float) -> None:
@@ -174,7 +184,7 @@ class Prior(Record):
             raise InputError("`low` and `high` leave none of the distribution. Check the units.")
         return first, last
 
-    @cached_property
+    @_remembered
     def _steps(self) -> tuple[np.ndarray, np.ndarray]:
         values = np.array(self.values if self.p is None else [0.0, 1.0])
         weights = np.ones(len(values)) / max(len(values), 1)
@@ -190,9 +200,7 @@ class Prior(Record):
         order = np.argsort(values, kind="stable")
         return values[order], np.cumsum(weights[order]) / weights.sum()
 
-    # Not a `cached_property`, which would put functions into a prior that must pickle.
-    @property
-    @lru_cache(maxsize=4096)  # noqa: B019
+    @_remembered
     def _family(self) -> Family:
         given = self.numbers
         if self.distribution.endswith("uniform"):

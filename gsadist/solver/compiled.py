@@ -37,14 +37,14 @@ class CompiledModel:
         self._code = MachineCode(kernels.module)
 
         order = list(system.tracks)
-        tracks = np.zeros((len(order), 6))
+        tracks = np.zeros(len(order), driver.TRACK)
         self._picks = np.zeros((2, len(request.compounds), len(request.windows)), int)
         for c in range(len(request.compounds)):
             for m, (statistic, *window) in enumerate(request.windows):
                 track = Track(c, *window)
                 i = order.index(track)
-                tracks[i, :5] = c, *window, kernels.memory.slot(system.tracks[track])
-                tracks[i, 5] += statistic != "auc"
+                is_sampled = tracks[i]["is_sampled"] or statistic != "auc"
+                tracks[i] = c, *window, kernels.memory.slot(system.tracks[track]), is_sampled
                 self._picks[:, c, m] = i, driver.STATISTICS.index(statistic)
         # An algebraic model is observed once, at its start.
         times = request.times if request.times or request.windows else (model.start,)

@@ -52,6 +52,9 @@ _INVALID_DOSE = int(Status.INVALID_DOSE)
 #: The statistics kept for each track, in order.
 STATISTICS = ("auc", "cmax", "tmax", "cmin", "trough", "time_above")
 AUC, CMAX, TMAX, CMIN, TROUGH, ABOVE = range(6)
+#: A `Track` with the slot of its area, and whether its statistics need a look inside each step.
+TRACK = np.dtype([("compound", int), ("start", float), ("end", float), ("threshold", float),
+                  ("area", int), ("is_sampled", bool)])  # fmt: skip
 #: Each step is sampled at these fractions, which fix the solver's quartic interpolant.
 FRACTIONS = np.linspace(0, 1, 5)
 _TO_POWERS = np.linalg.inv(np.vander(FRACTIONS, increasing=True))
@@ -73,7 +76,7 @@ class Job(NamedTuple):
     end: float
     resolution: float
     longest_step: float
-    #: Per track: compound, start, end, threshold, the slot of its area, whether it is sampled.
+    #: Of dtype `TRACK`.
     tracks: np.ndarray
 
 
@@ -165,7 +168,7 @@ def integrate(
     """
     kernels, times, tracks, tiny = job.kernels, job.times, job.tracks, job.resolution
     count, compounds, last = values.shape
-    sampled = len(tracks) > 0 and bool(tracks[:, 5].any())
+    sampled = tracks["is_sampled"].any()
     instants, samples = np.zeros(len(FRACTIONS)), np.zeros((compounds, len(FRACTIONS)))
     memory, times_at, values_at = work.ctypes.data, times.ctypes.data, values.ctypes.data
     # Each lane's row, and its next output time.
@@ -212,17 +215,16 @@ def integrate(
         observe(lane, instants.ctypes.data, samples.ctypes.data, len(instants), len(instants))
         work[EARLIEST, lane], work[LATEST, lane] = -np.inf, np.inf
         closes = at_stop or t + h + tiny >= job.end
-        for i in range(len(tracks)):
-            if tracks[i, 5] and tracks[i, 1] <= t + h / 2 < tracks[i, 2]:
-                c, at = int(tracks[i, 0]), (row * len(tracks) + i) * len(STATISTICS)
+        for i, track in enumerate(tracks):
+            if track.is_sampled and track.start <= t + h / 2 < track.end:
+                c, at = track.compound, (row * len(tracks) + i) * len(STATISTICS)
                 v = samples[c, 0], samples[c, 1], samples[c, 2], samples[c, 3], samples[c, 4]
-                follow(v, t, h, closes, work[RTOL, lane], tracks[i, 3], statistics, at)
+                follow(v, t, h, closes, work[RTOL, lane], track.threshold, statistics, at)
 
     def end_run(lane: int, row: int) -> None:
         status[row] = max(status[row], _OK)
-        for i in range(len(tracks)):
-            area = work[int(tracks[i, 4]), lane]
-            statistics[(row * len(tracks) + i) * len(STATISTICS) + AUC] = area
+        for i, track in enumerate(tracks):
+            statistics[(row * len(tracks) + i) * len(STATISTICS) + AUC] = work[track.area, lane]
 
     taken = finished = steps = 0
     waiting = (1 << LANES) - 1

@@ -67,7 +67,7 @@ class Fallback:
             while times[due] <= t + (tiny if t + tiny >= job.end else RESOLUTION * abs(t)):
                 values[:, due], due = self._observe(times[due], y, count), due + 1
             if t + tiny >= job.end:
-                statistics[:, AUC] = lane[job.tracks[:, 4].astype(int)]
+                statistics[:, AUC] = lane[job.tracks["area"]]
                 return Status.OK_BY_FALLBACK
             if not (np.isfinite(y).all() and np.isfinite(self._rates(t, y)).all()):
                 return Status.NOT_FINITE
@@ -88,7 +88,7 @@ class Fallback:
                 while times[due] < solver.t - RESOLUTION * abs(solver.t):
                     state = solver.dense_output()(times[due])
                     values[:, due], due, steps = self._observe(times[due], state, count), due + 1, 0
-                if job.tracks[:, 5].any():
+                if job.tracks["is_sampled"].any():
                     self._follow(solver, count, statistics)
             t, self.y[:] = stop, solver.y
 
@@ -105,4 +105,4 @@ class Fallback:
             statistics, self.job.tracks, strict=True
         ):
             if first <= start + h / 2 < last:
-                follow(tuple(samples[:, int(compound)]), *step, threshold, kept, 0)
+                follow(tuple(samples[:, compound]), *step, threshold, kept, 0)

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from contextlib import suppress
 
 import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
@@ -41,7 +42,12 @@ class MachineCode:
                 parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
                 options = llvm.create_pipeline_tuning_options(speed_level=2)
                 passes = llvm.create_pass_builder(machine, options)
-                passes.getModulePassManager().run(parsed, passes)
+                manager = passes.getModulePassManager()
+                manager.run(parsed, passes)
+                # llvmlite 0.50 never frees it, which would cost 0.2 MB a model.
+                with suppress(AttributeError):
+                    llvm.newpassmanagers.NewPassManager._dispose(manager)
+                    manager.detach()
             self._engine = llvm.create_mcjit_compiler(parsed, machine)
             self._engine.finalize_object()
             self.addresses: dict[str, int] = {

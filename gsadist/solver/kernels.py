@@ -62,10 +62,7 @@ class Kernels:
             fired |= fires
             targets.append((memory.places[jump.seen], jump.counter))
         targets += [(memory.places[state], value) for state, value in current.items()]
-        # Segment values are stale here, so they are computed afresh.
-        stale = {node: memory.places.pop(node) for _, node in memory.kept[Tier.SEGMENT]}
         memory.assign(function, [*targets, (self._answer, fired)], Tier.SEGMENT, together=True)
-        memory.places |= stale
         function.answer(self._answer)
 
     def _observe(self, step: Step) -> None:

@@ -72,11 +72,11 @@ class Memory:
         """Emit `targets`, leaving what is slower than `tier` to the kernels that run earlier."""
         targets = list(targets)
         roots, lowest = [root for _, root in targets], min(tier, Tier.TIME)
-        # What this kernel is the one to compute must not be read from its slot.
+        # Whatever changes as often as this kernel runs, or more, is stale in its slot.
         hidden = {
             node: self.places.pop(node)
             for node in walk(roots, lambda node: node.tier < lowest)
-            if node.args and lowest <= node.tier <= tier and node in self.places
+            if node.args and node.tier >= lowest and node in self.places
         }
         self.keep(roots, lowest)
         function.assign(targets, self.places, together=together)

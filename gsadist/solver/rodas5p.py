@@ -130,7 +130,10 @@ def _change_basis() -> list[list[list[float]]]:
     chain = [np.linalg.matrix_power(pull, power) @ ones for power in range(1, len(A) - 1)]
     to_z = np.tril(np.column_stack([null, ones - null, *chain]))
     k = to_k @ to_z
-    weights = np.linalg.inv(to_z), a @ k, np.array([to_z[-1], k[-1], *np.array(H) @ k])[:, 1:]
+    results = np.array([to_z[-1], k[-1], *np.array(H) @ k])[:, 1:]
+    # A constant rate makes all stages equal, and rounding in these sums would bias every step.
+    results[:, 1] += np.eye(len(results))[0] / GAMMA - results.sum(axis=1)
+    weights = np.linalg.inv(to_z), a @ k, results
     return [np.where(abs(x) < 1e-10, 0, x).tolist() for x in weights]
 
 

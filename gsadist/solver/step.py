@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gsadist.models.graph import Node, Tier, substitute, walk
+from gsadist.models.graph import Node, Tier, leaves_of, substitute, walk
 from gsadist.solver import lu, rodas5p, slots
 from gsadist.solver.calculus import finite_or_zero, gradients
 from gsadist.solver.emit import Function, Module
@@ -22,6 +22,8 @@ _SAFETY, _LEAST_GROWTH, _MOST_GROWTH = 0.82, 0.1, 8.0
 _STRETCH = 1.05
 #: The weight in the error norm of the interpolant's highest term, in steps that interpolate.
 _INTERPOLANT_WEIGHT = 0.02
+#: For `_overshoot`: how many absolute tolerances below 0 are still noise, and the error beyond.
+_NOISE, _OVERSHOOT_ERROR = 10, 1e4
 
 
 class Step:
@@ -33,13 +35,15 @@ class Step:
         #: Each stage's solution, and what it leaves over of each nonlinear term.
         self.u = [memory.fresh(len(system.curved), Tier.STAGE)]
         self.u += [memory.fresh(len(system.states), Tier.STAGE) for _ in stages[1:]]
-        self.r = [memory.fresh(len(system.terms), Tier.STAGE) for _ in stages[1:]]
+        self.r = [[], *(memory.fresh(len(system.terms), Tier.STAGE) for _ in stages[1:])]
         #: Per observed state: its value before the step, and the interpolant's coefficients.
         self.dense = {x: memory.fresh(4) for x in walk(system.outputs) if x in system.rates}
+        #: The second stage's slots hold the rates before it, and the new states after the last.
+        self.rates = self.new = self.u[1]
         self._aim()
         if system.states:
             self._solve_stages()
-        self._control(self._error())
+        self._control(self._combine_stages())
 
     def states_at(self, time: Node) -> dict[Node, Node]:
         """The observed states at a time inside the last step, or else as they are now."""
@@ -61,7 +65,7 @@ class Step:
 
     @contextmanager
     def _rows(self, *columns: list[Node]) -> Iterator[list[Node]]:
-        """Loop down the first column; yields each column's entry in the row."""
+        """Loop down the first column; yields the row. Each column lies in adjacent slots."""
         with self.function.loop(len(columns[0])) as i:
             row = self.function.pointer(("%work", i))
             yield [self.memory.at((row, self.memory.slot(column[0]))) for column in columns]
@@ -75,7 +79,8 @@ class Step:
         target = passes.select(limit, _lesser(limit, due))
         left = target - t
         # Two equal steps are better than a full one and a sliver.
-        h = (left <= _STRETCH * proposed).select(left, _lesser(proposed, left * 0.5))
+        short = passes.select(proposed, _lesser(proposed, left * 0.5))
+        h = (left <= _STRETCH * proposed).select(left, short)
         self._set([
             (self.target, target),
             (self.interpolates, passes.select(1, at(slots.FOLLOWED))),
@@ -94,21 +99,21 @@ class Step:
         def pointer(column: list[Node]) -> str:
             return self.function.pointer(memory.slot(column[0]))
 
-        # The rates wait in the second stage's slots, and the first stage serves only arguments.
+        # The first stage serves only the arguments of the others.
         if moves:
-            self.function.call("solve_first", pointer(u[0]), pointer(u[1]))
+            self.function.call("solve_first", pointer(u[0]), pointer(self.rates))
         for s in range(1, len(u)):
             if moves:
                 with self._rows(moves, *u[:s]) as (move, *row):
                     self._set([(move, self._sum(rodas5p.MOVE[s], row) * self.gamma_h)])
             if feeds:
-                with self._rows(feeds, *r[: s - 1]) as (feed, *row):
+                with self._rows(feeds, *r[1:s]) as (feed, *row):
                     self._set([(feed, self._sum(rodas5p.FEED[s][1:], row))])
                 time, own = system.time + rodas5p.NODES[s] * self.h, rodas5p.FEED[s][s]
                 values = time, (rodas5p.D[s] - rodas5p.D[0]) * self.h, system.graph.number(own)
                 self._set(zip(settings, values, strict=True))
-                self.function.call("remainders", pointer(r[s - 1]))
-            self.function.call("solve", pointer(u[s]), pointer(u[max(s - 1, 1)]))
+                self.function.call("remainders", pointer(r[s]))
+            self.function.call("solve", pointer(u[s]), pointer(u[s - 1] if s > 1 else self.rates))
 
     def _linearise(self, moves: list[Node], feeds: list[Node], settings: list[Node]) -> None:
         """Emit the rates and the factorisation, and the two functions that the stages share."""
@@ -146,7 +151,7 @@ class Step:
                 for x, slope in slopes[k].items():
                     jacobian[i, index[x]] = jacobian.get((i, index[x]), zero) + share * slope
         self._factorise(
-            jacobian, sides, [*once, *zip(map(memory.slot, self.u[1]), linear, strict=True)]
+            jacobian, sides, [*once, *zip(map(memory.slot, self.rates), linear, strict=True)]
         )
 
     def _factorise(
@@ -183,8 +188,8 @@ class Step:
         if tabled:
             lu.run_table(self.function, "factorising", plan.factorise, first)
 
-    def _error(self) -> Node:
-        """The mean square of the scaled errors. The new states take the second stage's slots."""
+    def _combine_stages(self) -> Node:
+        """Emit the interpolant and the new states; returns the mean square of the scaled errors."""
         system, (total,) = self.system, self.memory.fresh(1)
         weight, squares = self.interpolates * _INTERPOLANT_WEIGHT, self.zero
         for state, kept in self.dense.items():
@@ -195,12 +200,29 @@ class Step:
             squares += self._scaled(weight * kept[-1], state, new, system.tolerance(state)) ** 2
         self._set([(total, squares)])
         if system.states:
-            tolerances = [system.tolerance(system.states[0])]
-            with self._rows(system.states, tolerances, *self.u[1:]) as (state, atol, *row):
-                new = state + self.gamma_h * self._sum(rodas5p.NEW, row)
-                error = self._scaled(self.gamma_h * self._sum(rodas5p.ERROR, row), state, new, atol)
-                self._set([(row[0], new), (total, total + error**2)])
-        return total * (1 / max(len(system.states), 1)) + 1e-30
+            tolerances = list(map(system.tolerance, system.states))
+            with self._rows(system.states, tolerances, self.new, *self.u[1:]) as row:
+                state, atol, result, *stages = row
+                new = state + self.gamma_h * self._sum(rodas5p.NEW, stages)
+                error = self.gamma_h * self._sum(rodas5p.ERROR, stages)
+                self._set(
+                    [(result, new), (total, total + self._scaled(error, state, new, atol) ** 2)]
+                )
+        return total * (1 / max(len(system.states), 1)) + self._overshoot() + 1e-30
+
+    def _overshoot(self) -> Node:
+        """A large error if a state in a denominator falls through 0, unless the step is tiny.
+
+        Saturated elimination is as steady below 0 as above, so the error estimate would let a long
+        step pass the point where the drug runs out.
+        """
+        system, error = self.system, self.zero
+        divided_by = leaves_of(node.args[1] for node in walk(system.terms) if node.op == "div")
+        for state, new in zip(system.states, self.new, strict=True):
+            if state in divided_by:
+                is_below = new < -_NOISE * system.tolerance(state)
+                error = is_below.select((state > 0).select(_OVERSHOOT_ERROR, error), error)
+        return (self.h > system.resolution).select(error, 0)
 
     def _scaled(self, error: Node, before: Node, after: Node, atol: Node) -> Node:
         size = (abs(after) < abs(before)).select(abs(before), abs(after))
@@ -234,7 +256,7 @@ class Step:
             (flags, at(slots.ACTIVE) & (is_wanted | is_stuck)),
         ])  # fmt: skip
         if system.states:
-            with self._rows(system.states, self.u[1]) as (state, new):
+            with self._rows(system.states, self.new) as (state, new):
                 self._set([(state, at(slots.ACCEPTED).select(new, state))])
         self.function.answer(self.memory.slot(flags))
 

@@ -1,7 +1,5 @@
 """The validated study: a model, its uncertain parameters, the outputs that matter."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +14,14 @@ from gsadist.models.batch import Request, Window
 from gsadist.models.doses import Dose
 from gsadist.models.expressions import is_name, names_in
 from gsadist.models.function import FunctionModel, OutsideModel
-from gsadist.models.graph import Tier
-from gsadist.models.ode import AFTER, TIME, Expression, OdeModel, Scope
+from gsadist.models.ode import AFTER, TIME, Expression, OdeModel
 from gsadist.priors.distributions import NOTES, Prior
 from gsadist.priors.joint import Correlation, Joint
-from gsadist.schema import Record, located
-from gsadist.study import model as models
-from gsadist.study import parameters as priors
+from gsadist.schema import Record, digest, located, refuse_unknown_keys
+from gsadist.study.checks import check_doses, check_outputs
+from gsadist.study.model import Model, check_free, mentioned, resolve, with_values
 from gsadist.study.outputs import Layout, Outputs
+from gsadist.study.parameters import expand
 
 MAX_PARAMETERS = 5000
 MAX_DOSES = 5000
@@ -70,7 +68,7 @@ class Study(Record):
     {'a': 0.5, 'b': 0.5}
     """
 
-    model: SkipValidation[models.Model]
+    model: SkipValidation[Model]
     doses: tuple[Dose, ...] = Field((), max_length=MAX_DOSES)
     outputs: Outputs = Field(default_factory=Outputs)
     parameters: dict[str, Prior] = Field({}, max_length=MAX_PARAMETERS)
@@ -84,16 +82,14 @@ class Study(Record):
 
     def __init__(self, folder: Path = Path(), /, **keys: Any):
         """Paths among the keys are relative to `folder`."""
-        for key in keys:
-            if key not in type(self).model_fields:
-                raise InputError(f"Unknown key {key!r}. {suggest(key, type(self).model_fields)}")
-        keys["parameters"], groups = priors.expand(keys.get("parameters", {}), folder)
+        refuse_unknown_keys(keys, type(self))
+        keys["parameters"], groups = expand(keys.get("parameters", {}), folder)
         if groups:
             keys.setdefault("groups", groups)
         if isinstance(table := keys.get("calibration"), Mapping) and "priors" in table:
-            keys["calibration"] = {**table, "priors": priors.expand(table["priors"], folder)[0]}
+            keys["calibration"] = {**table, "priors": expand(table["priors"], folder)[0]}
         varied = list(keys["parameters"]) if isinstance(keys["parameters"], Mapping) else []
-        keys["model"], doses = models.resolve(keys.get("model"), folder, varied)
+        keys["model"], doses = resolve(keys.get("model"), folder, varied)
         if doses:
             keys.setdefault("doses", doses)
         super().__init__(**keys)
@@ -117,9 +113,9 @@ class Study(Record):
         return methods.choose(self.joint, self.analysis, self.groups)
 
     @cached_property
-    def variants(self) -> list[tuple[models.Model, tuple[Dose, ...]]]:
+    def scenario_models(self) -> list[tuple[Model, tuple[Dose, ...]]]:
         """The model and doses of each scenario, or of the study alone."""
-        variants = []
+        found = []
         for name, scenario in self.scenarios.items():
             with located(f"scenarios.{name}"):
                 if varied := set(scenario.set) & set(self.parameters):
@@ -127,9 +123,9 @@ class Study(Record):
                         f"{varied.pop()!r} has a prior, so a scenario cannot set it. Multiply it "
                         "in the model by a fixed parameter, and set that."
                     )
-                model = models.with_values(self.model, scenario.set)
-            variants.append((model, self.doses if scenario.doses is None else scenario.doses))
-        return variants or [(self.model, self.doses)]
+                model = with_values(self.model, scenario.set)
+            found.append((model, self.doses if scenario.doses is None else scenario.doses))
+        return found or [(self.model, self.doses)]
 
     @property
     def calibration_priors(self) -> dict[str, Prior]:
@@ -181,7 +177,7 @@ class Study(Record):
         if isinstance(self.model, OutsideModel):
             raise InputError("outputs.compounds must name the outside simulator's outputs.")
         names = list(self.parameters)
-        model = self.variants[0][0]
+        model = self.scenario_models[0][0]
         assert isinstance(model, FunctionModel)
         draws = [[p.quantile(u) for p in self.parameters.values()] for u in (0.3, 0.7)]
         return model.compounds(
@@ -192,9 +188,9 @@ class Study(Record):
         """Refuse names that cannot take values from outside, or that look misspelt."""
         model, names = self.model, list(names)
         if isinstance(model, FunctionModel):
-            for variant, _ in self.variants:
-                assert isinstance(variant, FunctionModel)
-                variant.check([*names, *self.parameters])
+            for function, _ in self.scenario_models:
+                assert isinstance(function, FunctionModel)
+                function.check([*names, *self.parameters])
         if not isinstance(model, OdeModel):
             return
         # An unused name is a mistake, unless there is no fixed parameter that it could stand for.
@@ -205,7 +201,7 @@ class Study(Record):
                     f"{name!r} is a state. To vary its initial value, give the prior another "
                     f'name, such as {name}_0, and add set = {{ {name} = "{name}_0" }} to [model].'
                 )
-            models.check_free(model, name)
+            check_free(model, name)
             if not is_name(name) or name in (TIME, AFTER):
                 raise InputError(f"{name!r} cannot be a parameter's name. Rename it.")
             unused = name not in model.parameters and name not in self._mentioned
@@ -218,9 +214,9 @@ class Study(Record):
     @cached_property
     def _mentioned(self) -> set[str]:
         names: set[str] = set()
-        for model, doses in self.variants:
+        for model, doses in self.scenario_models:
             assert isinstance(model, OdeModel)
-            names |= models.mentioned(model)
+            names |= mentioned(model)
             names.update(
                 name for dose in doses for x in dose.numbers.values() for name in names_in(x)
             )
@@ -231,9 +227,12 @@ class Study(Record):
             self.check_varied(self.parameters)
         with located("calibration.priors"):
             self.check_varied(self.calibration.priors)
-        for model, doses in self.variants:
+        for model, doses in self.scenario_models:
             if isinstance(model, OdeModel):
-                self._check_equations(model, doses)
+                varied = [*self.parameters, *self.calibration.priors]
+                model.check(varied)
+                check_doses(model, varied, doses)
+                check_outputs(model, varied, self.outputs)
             elif doses or self.outputs.metrics:
                 raise InputError(
                     "Doses and PK metrics need a model given as equations. A Python function or "
@@ -242,44 +241,6 @@ class Study(Record):
         if getattr(self.model, "time_argument", None) and not self.outputs.times:
             raise InputError("outputs.times is required, since the function takes times.")
         _ = self.windows, self.ratios, self.joint, self.parameters and self.method
-
-    def _check_equations(self, model: OdeModel, doses: tuple[Dose, ...]) -> None:
-        varied, outputs = [*self.parameters, *self.calibration.priors], self.outputs
-        model.check(varied)
-        scope = Scope(model, varied)
-        for i, dose in enumerate(doses, 1):
-            if dose.into not in model.states:
-                raise InputError(
-                    f"doses[{i}].into: {dose.into!r} is not a state. "
-                    f"{suggest(dose.into, model.states)}"
-                )
-            for key, text in dose.numbers.items():
-                with located(f"doses[{i}].{key}"):
-                    node = scope.build(text)
-                    if node.tier > Tier.SAMPLE:
-                        raise InputError("It may use parameters, but not time or states.")
-                    least = {"time": model.start, "every": 1e-300}.get(key, 0)
-                    if node.op == "number" and not node.value >= least:
-                        bound = "above 0" if key == "every" else f"at least {least:g}"
-                        raise InputError(f"It is {node.value:g}, but must be {bound}.")
-        reportable = [*model.reportable(), *varied]
-        for name in outputs.compounds or ():
-            if name not in reportable:
-                raise InputError(
-                    f"outputs.compounds: The model has no output or state {name!r}. "
-                    f"{suggest(name, reportable)}"
-                )
-        if not (outputs.compounds or model.compounds):
-            raise InputError("The model has nothing to report. Add [model.outputs].")
-        if outputs.times and outputs.times[0] < model.start:
-            raise InputError(
-                f"outputs.times: {outputs.times[0]:g} is before the simulation starts, at "
-                f"{model.start:g}. Remove it."
-            )
-        if model.states and not (outputs.times or outputs.metrics):
-            raise InputError(
-                "outputs.times is required for a model with states: times = [1, 2, 4]."
-            )
 
     def record(self) -> dict[str, Any]:
         """The whole study as plain data, with nothing left to look up or run."""
@@ -344,7 +305,3 @@ class Study(Record):
         from gsadist.study.display import html, priors_frame
 
         return html(self, priors_frame(self.nominal, self.parameters))
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

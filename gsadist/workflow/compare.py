@@ -39,9 +39,12 @@ def _named(stores: Any, open_one: Callable[[Any], Opened]) -> dict[str, Opened]:
     if isinstance(stores, Mapping):
         return {name: open_one(source) for name, source in stores.items()}
     is_one = isinstance(stores, str | PurePath | Results | Fit)
-    by_url = {x.store.location.url: x for x in map(open_one, [stores] if is_one else stores)}
-    by_stem = {PurePosixPath(url).stem: x for url, x in by_url.items()}
-    return by_stem if len(by_stem) == len(by_url) else by_url
+    opened = [open_one(source) for source in ([stores] if is_one else stores)]
+    urls = [x.store.location.url for x in opened]
+    for names in [PurePosixPath(url).stem for url in urls], urls:
+        if len(set(names)) == len(names):
+            return dict(zip(names, opened, strict=True))
+    raise InputError("A store is given twice. To compare two readings of it, name them in a dict.")
 
 
 def compare(

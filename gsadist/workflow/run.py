@@ -14,8 +14,8 @@ from gsadist.execution.simulator import simulator
 from gsadist.execution.store import Store
 from gsadist.methods.options import Rule
 from gsadist.models.function import OutsideModel
+from gsadist.schema import digest
 from gsadist.study import Study, StudySource, load_study
-from gsadist.study.study import digest
 from gsadist.workflow.budget import Budget
 from gsadist.workflow.results import Results, open_results
 from gsadist.workflow.runner import Runner

@@ -3,13 +3,15 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from distributed import Client
 
 from gsadist.analysis import saved, screening, sums
 from gsadist.analysis.reading import Indices, Reading
-from gsadist.analysis.reduction import Known, indices_graph
+from gsadist.analysis.reduction import indices_graph
+from gsadist.analysis.sums import Known
 from gsadist.errors import DamagedStoreError, InputError
 from gsadist.execution import cluster, tasks
 from gsadist.execution.lease import Lease
@@ -88,8 +90,7 @@ class Runner:
                 and pilot.tolerances.rtol < store.tolerances.rtol
             ):
                 raise
-            pilot.tolerances = store.tolerances
-            store.add_pilot(pilot)
+            store.add_pilot(replace(pilot, tolerances=store.tolerances))
             store.pilot.require_accuracy(View(study, store.pilot.nominal))
         self._recheck(store, study)
         store.adopt(study)
@@ -105,13 +106,14 @@ class Runner:
                 schedule = [begin, *(count for count in schedule if count > begin)]
             for count in schedule:
                 size = f"{count:,} {method.axis}s"
-                if (known := self.fill(store, count)) is None:
+                store.plan(count)
+                reading, known = Results(location.url, count).reading(), Known()
+                if not self.fill(store, count, reading, known):
                     self.budget.raise_if_terminated()
                     return Results(location.url, shortfall=(
                         f"The budget ended before {size} were complete. "
                         "Run the same command again to go on."
                     ))  # fmt: skip
-                reading = Results(location.url, count).reading()
                 context, indices = reading.open(), self.reduce(store, reading, known)
                 state = screening.convergence(context, indices)
                 fields = {"event": "convergence", "samples": count, "width": min(state.width, 1e9)}
@@ -157,26 +159,32 @@ class Runner:
         discard(store, damaged)
         self.fill(store, count)
 
-    def fill(self, store: Store, count: int) -> Known | None:
-        """Solve whatever the first `count` units lack; None if the budget ends first."""
-        found = survey(store, min(count, store.attributes["planned"]))
+    def fill(
+        self, store: Store, count: int, reading: Reading | None = None, known: Known | None = None
+    ) -> bool:
+        """Solve whatever the first `count` units lack; False if the budget ends first.
+
+        `known` receives the new runs' sums for that `reading`.
+        """
+        found = survey(store, count)
         if found.damaged:
             log.warning("%d chunks of runs are missing, and are solved again.", len(found.damaged))
             discard(store, found.damaged)
-        store.plan(count)
-        todo = survey(store, count).todo if found.prefix < count else []
+            found = survey(store, count)
+        todo, summarise = found.todo, partial(sums.of_solved, reading) if reading else None
         sizes = {tile: store.runs_in(tile) for tile in todo}
         total = count * store.method.runs_per_unit
         tally, label = tasks.Tally(), f"{count:,} {store.method.axis}s"
         try:
             with Progress(label, total, total - sum(sizes.values()), self.progress) as progress:
                 job, batches = tasks.Job.of(store, store.study), self._batches(todo, sizes)
-                reading = Results(store.location.url, count).reading()
-                solve = partial(tasks.solve_tiles, summarise=partial(sums.of_solved, reading))
+                solve = partial(tasks.solve_tiles, summarise=summarise)
                 for tiles, part in cluster.stream(
                     self.client, solve, job, batches, self.budget.is_over
                 ):
                     tally.add(part)
+                    if known is not None:
+                        known.offer(part.summaries)
                     progress.advance(
                         sum(sizes.get(tile, 0) or store.runs_in(tile) for tile in tiles)
                     )
@@ -189,7 +197,7 @@ class Runner:
             raise
         complete = progress.done >= total
         self._record(store, tally, count if complete else 0)
-        return tally.summaries if complete else None
+        return complete
 
     def _recheck(self, store: Store, study: Study) -> None:
         for tile in store.tiles(min(store.attributes["planned"], 8 * store.chunk))[:8]:

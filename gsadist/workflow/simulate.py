@@ -90,8 +90,7 @@ def _solve(shared: tuple[bytes, list[str]], item: tuple[int, np.ndarray]) -> Bat
     from gsadist.execution.tasks import unpack
 
     study = unpack(shared[0])
-    model = simulator(study, shared[1])
-    return model(item[1], model.tolerances(study.solver))
+    return simulator(study, shared[1])(item[1])
 
 
 def _distribute(study: Study, names: list[str], rows: np.ndarray, client: Any) -> Batch:

@@ -97,7 +97,7 @@ def tables() -> Rows:
 def _calibration(task: str, study: gs.Study, data: str, draws: int, *peer: Any) -> dict[str, Any]:
     """On one core, with as many draws of warm-up as are kept."""
     name, sizes = "".join(filter(str.isalnum, task)), {"warmup": draws, "draws": draws}
-    gs.calibrate(study, data, f"{name}-warm.zarr", warmup=1, draws=10, progress=False, workers=1)
+    gs.calibrate(study, data, f"{name}-warm.zarr", warmup=20, draws=10, progress=False, workers=1)
     options = [word for key, x in (sizes | {"workers": 1}).items() for word in (f"--{key}", x)]
     path = workloads.study_file(study, name)
     return _row(

@@ -81,7 +81,7 @@ class _Translation:
     def _define(self, table: dict[str, str], name: str, text: str) -> str:
         names = (f"{name}__{i}" for i in count(1))
         taken = (self.parameters, self.definitions, self.kinds, self.renamed)
-        fresh = next(name for name in names if not any(name in names for names in taken))
+        fresh = next(name for name in names if not any(name in known for known in taken))
         table[fresh] = text
         return fresh
 
@@ -157,13 +157,8 @@ class _Translation:
             if name in self.schedules:
                 self.initial[name] = "0.0"
                 if name in self.parameters:
-                    self.renamed[name] = self._define(
-                        self.parameters, name, self.parameters.pop(name)
-                    )
-                    self.parameters = {
-                        k: rename(x, self.renamed) for k, x in self.parameters.items()
-                    }
-                    del self.renamed[name]
+                    moved = {name: self._define(self.parameters, name, self.parameters.pop(name))}
+                    self.parameters = {k: rename(x, moved) for k, x in self.parameters.items()}
             else:
                 self.initial[name] = name
                 self.parameters.setdefault(name, "0")

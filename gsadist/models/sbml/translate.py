@@ -143,41 +143,41 @@ class _Translation:
             text = f"{text} {'*' if by_size > 0 else '/'} {size}"
         return text
 
-    def _law(self, reaction: str, math: MathML) -> str:
+    def _law(self, reaction: str, mathml: MathML) -> str:
         law = self.reactions[reaction].getKineticLaw()
         local = {}
         for parameter in law.local_parameters if self.model.getLevel() > 2 else law.parameters:
             name = local[parameter.getId()] = self.name(reaction, f"_{parameter.getId()}")
             self.parameters[name] = number(parameter.getValue())
-        return math(law.getMath(), local) if law.isSetMath() else "0"
+        return mathml(law.getMath(), local) if law.isSetMath() else "0"
 
-    def _rate(self, sid: str, math: MathML) -> str:
+    def _rate(self, sid: str, mathml: MathML) -> str:
         """Of what the state holds."""
         if sid in self.integrated:
-            return math(self.integrated[sid])
+            return mathml(self.integrated[sid])
         terms = []
         for reaction, sign, reference in self.changes.get(sid, []):
             if reference.isSetStoichiometryMath() and reference.getStoichiometryMath().isSetMath():
-                count = math(reference.getStoichiometryMath().getMath())
+                count = mathml(reference.getStoichiometryMath().getMath())
             elif reference.isSetId():
-                count = math.symbol(reference.getId())
+                count = mathml.symbol(reference.getId())
             else:
                 stoichiometry = reference.getStoichiometry() / reference.getDenominator()
                 count = number(stoichiometry if stoichiometry == stoichiometry else 1)
-            terms.append(f"{sign} {count} * {math.symbol(reaction)}")
+            terms.append(f"{sign} {count} * {mathml.symbol(reaction)}")
         if not terms:
             return "0"
         factor = self.species[sid].getConversionFactor() or self.model.getConversionFactor()
-        return f"({' '.join(terms)})" + (f" * {math.symbol(factor)}" if factor else "")
+        return f"({' '.join(terms)})" + (f" * {mathml.symbol(factor)}" if factor else "")
 
     def rate_of(self, sid: str, at_start: bool = False) -> str:
-        math, home = self.at_start if at_start else self.now, self.divisor(sid)
+        mathml, home = self.at_start if at_start else self.now, self.divisor(sid)
         if sid in self.assigned or sid in self.reactions:
             raise UnsupportedError(f"gsadist does not support rateOf({sid}), which a rule assigns.")
         if home is None:
-            return f"({self._rate(sid, math)})"
-        dilution = f"{math.symbol(sid)} * {self.rate_of(home, at_start)}"
-        return f"(({self._rate(sid, math)} - {dilution}) / {math.symbol(home)})"
+            return f"({self._rate(sid, mathml)})"
+        dilution = f"{mathml.symbol(sid)} * {self.rate_of(home, at_start)}"
+        return f"(({self._rate(sid, mathml)} - {dilution}) / {mathml.symbol(home)})"
 
     def _event(self, event: Any) -> dict[str, Any]:
         trigger = event.getTrigger()
