@@ -23,6 +23,7 @@ MISSING = ("", ".", "na", "nan", "n/a", "#n/a", "null", "none")
 _SEPARATORS = ",;\t"
 #: How many rows may precede the header.
 _TITLE_ROWS = 50
+_ROWS_AT_ONCE = 50_000
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -282,14 +283,17 @@ def _defused(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-def write_csv(frame: pd.DataFrame, file: IO[str] | str | os.PathLike[str], **options: Any) -> None:
+def write_csv(frame: pd.DataFrame, file: IO[str], *, header: bool = True) -> None:
     frame = frame.rename(columns=_defused)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         risky = {
             cell: _defused(cell) for cell in frame[name].unique() if _defused(cell) is not cell
         }
         frame[name] = frame[name].replace(risky) if risky else frame[name]
-    frame.to_csv(file, index=False, lineterminator="\n", **options)
+    # In blocks, since an unbuffered stdout, as in many containers, would take a call for each row.
+    for first in range(0, max(len(frame), 1), _ROWS_AT_ONCE):
+        block = frame.iloc[first : first + _ROWS_AT_ONCE]
+        file.write(block.to_csv(index=False, header=header and not first, lineterminator="\n"))
 
 
 def write_xlsx(sheets: dict[str, pd.DataFrame], path: str | os.PathLike[str]) -> None:

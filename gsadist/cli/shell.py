@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -118,8 +119,11 @@ def write_frame(frame: Any, out: str | None = None) -> None:
     with tables.writing(out or "the output"):
         if out and out.lower().endswith(".xlsx"):
             tables.write_xlsx({"table": frame}, out)
+        elif out:
+            with open(os.path.expanduser(out), "w", encoding="utf-8", newline="") as file:
+                tables.write_csv(frame, file)
         else:
-            tables.write_csv(frame, out or sys.stdout)
+            tables.write_csv(frame, sys.stdout)
 
 
 def print_frame(frame: Any, number: str = "{:.3f}") -> None:
