@@ -3,7 +3,8 @@
 Each node is computed by the kernel of its own tier and kept in a slot for the faster ones.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from gsadist.models.graph import Node, Tier, walk
 from gsadist.solver import slots
@@ -49,6 +50,18 @@ class Memory:
         leaf = self.graph.leaf(("at", place), tier)
         self.places[leaf] = place
         return leaf
+
+    @contextmanager
+    def rows(self, function: Function, *columns: list[Node]) -> Iterator[list[Node]]:
+        """Loop down the first column; yields the row. Each column lies in adjacent slots."""
+        with function.loop(len(columns[0])) as i:
+            row = function.pointer(("%work", i))
+            yield [self.at((row, self.slot(column[0]))) for column in columns]
+
+    def set(self, function: Function, pairs: Iterable[tuple[Node, Node]]) -> None:
+        """Give leaves new values, all computed from the old ones."""
+        targets = [(self.places[leaf], value) for leaf, value in pairs]
+        function.assign(targets, self.places, together=True)
 
     def keep(self, roots: Iterable[Node], tier: Tier) -> Targets:
         """Give a slot to each node below `tier` that `roots` read.

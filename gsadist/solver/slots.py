@@ -1,4 +1,7 @@
-"""The slots of the work array that the driver and the generated kernels share."""
+"""The slots of the work array that the driver and the generated kernels share.
+
+Numba's cache holds these numbers but watches only `driver.py`, so touch that file after a change.
+"""
 
 (
     ZERO,
