@@ -1,4 +1,5 @@
 import ctypes
+import math
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,29 @@ def test_random_sparse_systems_match_the_matrix_exponential(n, links):
     assert_allclose(y[0].T, [expm(matrix * t) @ start for t in times], 1e-4, 1e-11)
 
 
+@pytest.mark.parametrize(("n", "links"), [(3, 1), (12, 3), (45, 20)])
+def test_random_nonlinear_systems_match_scipy(n, links):
+    """The largest is dense enough for its linear algebra to run from a table."""
+    rng = np.random.default_rng(n)
+    forms = ["{a}", "{a}", "{a} * {b}", "{a} / (0.3 + {a})", "{a} * (1 + sin(t))", "tanh({a})"]
+    rates = {f"y{i}": f"-0.1 * y{i}" for i in range(n)}
+    for source in list(rates) * links:
+        target, other = rng.choice(list(rates), 2)
+        flux = f"{10 ** rng.uniform(-1, 2) / links} * " + rng.choice(forms).format(
+            a=source, b=other
+        )
+        rates[source] += f" - {flux}"
+        rates[target] += f" + {flux}"
+    f = eval(f"lambda t, {', '.join(rates)}: [{', '.join(rates.values())}]", vars(math).copy())
+    start, times = rng.uniform(0, 1, n), [0.1, 1, 5]
+    y = gs.simulate(system(dict(zip(rates, start, strict=True)), rates, times))
+    expected = solve_ivp(
+        lambda t, x: f(t, *x), (0, 5), start, "LSODA", times, rtol=1e-10, atol=1e-13
+    )
+    assert y.status == Status.OK
+    assert_allclose(y[0], expected.y, 1e-4, 1e-10)
+
+
 @pytest.mark.parametrize(
     ("rate", "f", "start"),
     [
@@ -215,13 +239,11 @@ def test_an_event_sees_the_current_value_of_what_a_rate_also_uses(when):
     assert_allclose(gs.simulate(study, {"k": k})[:, 1, 0], (0.5 + k * when) ** -2, 1e-4)
 
 
-@pytest.mark.parametrize(
-    ("rate", "least"), [("A / (Km + A)", 1e-9), ("A**2 / (Km**2 + A**2)", 1e-6)]
-)
+@pytest.mark.parametrize("rate", ["A / (Km + A)", "A**2 / (Km**2 + A**2)"])
 @pytest.mark.parametrize("rtol", [1e-3, None])
-def test_saturated_elimination_stops_when_the_drug_runs_out(rate, least, rtol):
+def test_saturated_elimination_stops_when_the_drug_runs_out(rate, rtol):
     study = system({"A": 10}, {"A": f"-V * {rate}"}, [2, 40], parameters={"Km": 1, "V": 1})
-    table = {"Km": np.geomspace(least, 1e-4, 200), "V": np.linspace(0.5, 2, 200)}
+    table = {"Km": np.geomspace(1e-9, 1e-4, 200), "V": np.linspace(0.5, 2, 200)}
     y = gs.simulate(study, table, rtol=rtol).squeeze()
     assert_allclose(y[:, 0], 10 - 2 * table["V"], 1e-3)
     assert_allclose(y[:, 1], 0, atol=1e-8)

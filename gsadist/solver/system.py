@@ -211,12 +211,18 @@ class System:
         return node.op != "exp" or slope is None or slope.tier > Tier.SEGMENT
 
     def _forgive(self, node: Node) -> Node:
-        """Keep solver noise around 0 from turning a Hill term or a root into NaN."""
-        if node.op not in ("sqrt", "pow") or node.args[0].tier != Tier.STATE:
+        """Take solver noise below 0 for 0, in powers.
+
+        It would turn a root into NaN, and in A² / (K² + A²) it would grow as if it were drug.
+        """
+        is_square = node.op == "mul" and node.args[0] is node.args[1] and node.args[0].op == "leaf"
+        if not (is_square or node.op in ("sqrt", "pow")) or node.args[0].tier != Tier.STATE:
             return node
         base = node.args[0]
-        slopes = gradients([base], self.states)[0]
+        slopes = gradients([base], leaves_of([base]) & self.rates.keys())[0]
         parts = [abs(slope) * self.tolerance(state) for state, slope in slopes.items()]
         noise = _UNDERSHOOT * reduce(Node.__add__, parts, self.graph.number(0))
         clamped = (base < 0).select((base + noise >= 0).select(0, base), base)
+        if is_square:
+            return clamped * clamped
         return self.graph.apply(node.op, clamped, *node.args[1:])
