@@ -35,13 +35,8 @@ def indices_graph(reading: Reading, known: Known | None = None) -> Delayed:
         parts = []
         for group in groups:
             ready = {tile: known[tile][i] for tile in group if tile in known}
-            arguments = reading, slab, group, ready
-            # What needs no reading is not worth a task.
-            parts.append(
-                _sum_tiles(*arguments)
-                if len(ready) == len(group)
-                else task(_sum_tiles, *arguments)()
-            )
+            summing = task if len(ready) < len(group) else partial  # Only reading is worth a task.
+            parts.append(summing(_sum_tiles, reading, slab, group, ready)())
         slabs.append(task(_estimate, reading, slab)(parts))
     return task(_assemble, reading)(slabs)
 

@@ -78,16 +78,15 @@ def of_solved(reading: Reading, tile: Tile, values: Arrays, status: Arrays) -> l
     context = reading.open()
     store, method = context.store, context.method
     blocks = max(tile.stop // store.chunk, tile.stop // context.block_length)
-    # Up to here, most methods' three widest terms take this much.
+    # About what the tiles up to here take, with three wide terms of 8 bytes.
     size = 3 * 8 * blocks * method.widest_term * context.view.layout.size
     if size > _KEPT_BYTES or tile.start % store.chunk:
         return None
-    return [
-        _of_slab(
-            context, columns, tile, {name: x[..., columns] for name, x in values.items()}, status
-        )
-        for _, columns in store.slabs()
-    ]
+    slabs = []
+    for _, columns in store.slabs():
+        part = {name: x[..., columns] for name, x in values.items()}
+        slabs.append(_of_slab(context, columns, tile, part, status))
+    return slabs
 
 
 def _of_slab(context: Context, columns: slice, tile: Tile, values: Arrays, status: Arrays) -> Sums:

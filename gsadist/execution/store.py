@@ -4,13 +4,14 @@ One task owns whole chunks, and writes statuses after values, so a status vouche
 """
 
 import json
+import re
 import uuid
 import zlib
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -41,6 +42,11 @@ class Handle:
     @lru_cache(maxsize=16)  # noqa: B019
     def open(self) -> "Store":
         return Store(self.url)
+
+
+class ChunkFile(NamedTuple):
+    array: str
+    position: tuple[int, ...]
 
 
 def chunk_length(study: Study, seconds_per_run: float) -> int:
@@ -212,7 +218,7 @@ class Store:
     def is_begun(self, tile: Tile) -> bool:
         """False if no unit of the tile can be done, which is quicker to tell than its statuses."""
         with self.location.guard("read"):
-            return bool(self.location.fs.exists(self.status_files(tile)[0]))
+            return bool(self.location.fs.exists(self.path(next(self.files(tile)))))
 
     def status(self, tile: Tile, sets: Container[str] | None = None) -> Arrays:
         regions = {name: at for name, at in self.regions(tile) if sets is None or name in sets}
@@ -249,21 +255,28 @@ class Store:
             "Run `gsadist verify --repair`."
         )
 
-    def status_files(self, tile: Tile) -> list[str]:
-        return [x for name, _ in self.regions(tile) for x in self._files(f"{name}_status", tile)]
+    def files(self, tile: Tile) -> Iterator[ChunkFile]:
+        """Those that a finished tile has, statuses first."""
+        keys = [key for name, _ in self.regions(tile) for key in self.variables(name)]
+        for key in sorted(keys, key=lambda key: not key.endswith("_status")):
+            array = self.array(key)
+            dims = array.metadata.dimension_names[1:]  # type: ignore[union-attr,index]
+            counts = zip(dims, array.cdata_shape[1:], strict=True)
+            ranges = [
+                [tile.part or 0] if dim == self.method.split else range(n) for dim, n in counts
+            ]
+            for position in product([tile.start // self.chunk], *ranges):
+                yield ChunkFile(key, position)
 
-    def files(self, tile: Tile) -> list[str]:
-        """The paths of the chunks that a finished tile has, statuses first."""
-        keys = (key for name, _ in self.regions(tile) for key in self.variables(name)[:-1])
-        return self.status_files(tile) + [x for key in keys for x in self._files(key, tile)]
+    def present_files(self) -> set[ChunkFile]:
+        with self.location.guard("read"):
+            self.location.fs.invalidate_cache()
+            paths = self.location.fs.find(f"{self.location.path}/outputs/")
+        matches = filter(None, map(re.compile(r"([^/]+)/c\.(\d+(\.\d+)*)$").search, paths))
+        return {ChunkFile(match[1], tuple(map(int, match[2].split(".")))) for match in matches}
 
-    def _files(self, key: str, tile: Tile) -> list[str]:
-        array = self.array(key)
-        dims = array.metadata.dimension_names[1:]  # type: ignore[union-attr,index]
-        counts = zip(dims, array.cdata_shape[1:], strict=True)
-        ranges = [[tile.part or 0] if dim == self.method.split else range(n) for dim, n in counts]
-        chunks = product([tile.start // self.chunk], *ranges)
-        return [f"{self.location.path}/{array.path}/c." + ".".join(map(str, x)) for x in chunks]
+    def path(self, file: ChunkFile) -> str:
+        return f"{self.location.path}/outputs/{file.array}/c.{'.'.join(map(str, file.position))}"
 
 
 @lru_cache(maxsize=4)

@@ -34,13 +34,11 @@ def first_pending(tile: Tile, status: Arrays) -> int:
 
 def survey(store: Store, count: int) -> Survey:
     """From statuses and a listing of files; no outputs are read."""
-    location, found = store.location, Survey(prefix=count)
-    with location.guard("read"):
-        location.fs.invalidate_cache()
-        present = set(location.fs.find(f"{location.path}/outputs/"))
-    started: list[Tile] = []
-    for tile in store.tiles(count):
-        (found.todo if present.isdisjoint(store.status_files(tile)) else started).append(tile)
+    found, present = Survey(prefix=count), store.present_files()
+    begun = {file.position[0] for file in present if file.array.endswith("_status")}
+    tiles = store.tiles(count)
+    started = [tile for tile in tiles if tile.start // store.chunk in begun]
+    found.todo = [tile for tile in tiles if tile.start // store.chunk not in begun]
     for tile, status in _statuses(store, started):
         done = tile.start if status is None else first_pending(tile, status)
         if status is None or (done > tile.start and not present.issuperset(store.files(tile))):
@@ -94,6 +92,6 @@ def discard(store: Store, tiles: list[Tile]) -> None:
     location = store.location
     with location.guard("write to"):
         for tile in tiles:
-            for path in store.files(tile):
+            for file in store.files(tile):
                 with contextlib.suppress(FileNotFoundError):
-                    location.fs.rm_file(path)
+                    location.fs.rm_file(store.path(file))
