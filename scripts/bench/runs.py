@@ -77,6 +77,7 @@ def _whole_run(samples: int, store: str) -> dict[str, float]:
         shell = command("run", "acetaminophen", "--samples", samples, "--store", store)
         ratios = {"ratio": shell["s"] / bare, "Python, s": python, "its ratio": python / bare}
         rounds.append(shell | {"solves alone, s": bare} | ratios)
+    print(pd.DataFrame(rounds).round(3), file=sys.stderr)  # to show their spread
     return pd.DataFrame(rounds).median().to_dict()
 
 
