@@ -6,6 +6,4 @@ RUN pip install --no-cache-dir "/source[s3,sbml]" && useradd --create-home --uid
     && install -d -o modeller /data
 USER modeller
 WORKDIR /data
-# Compiles the solver's driver once, here, and not on every worker.
-RUN gsadist simulate acetaminophen > /dev/null
 CMD ["gsadist", "--help"]

@@ -1,4 +1,3 @@
-import ctypes
 import math
 
 import numpy as np
@@ -39,21 +38,16 @@ def test_a_step_has_order_five_and_its_interpolant_order_four():
     # y = 1 / (1 + t²) depends on both the state and time.
     model = gs.OdeModel(states={"y": 1}, rates={"y": "-2 * t * y**2"})
     compiled = CompiledModel(model, [], Request((), ("y",), (1.0,)))
-    work, state = compiled.workspace(1e3, 1e3), compiled._job.states
-
-    def call(name, *arguments):
-        kind = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))
-        kind(compiled._code.addresses[name])(*arguments)
-
-    h = 0.2 / 2.0 ** np.arange(8)
+    work, state = compiled.workspace(1e3, 1e3), compiled._kernels.memory.states
+    call, h = compiled._code.call, 0.2 / 2.0 ** np.arange(8)
     for lane in range(8):
-        call("start", work[0, lane:].ctypes.data)
+        call("start", work[:, lane], np.empty(0))
     work[slots.T], work[state], work[slots.H] = 0.7, 1 / 1.49, h
     work[slots.STOP] = work[slots.NEXT] = 0.7 + h
-    call("step", work.ctypes.data)
+    call("step", work)
     times, y = 0.7 + 0.4 * h, np.empty(8)
     for lane in range(8):
-        call("observe", *(x[lane:].ctypes.data for x in (work[0], times, y)), 1, 1)
+        call("observe", work[:, lane], times[lane:], y[lane:], 1)
     step = abs(work[state] - 1 / (1 + (0.7 + h) ** 2))
     inside = abs(y - 1 / (1 + times**2))
     # One step's error is one order above the method's.

@@ -24,7 +24,7 @@ from gsadist.version import __version__
 FORMAT = 1
 LEASE = "writer.json"
 _REQUESTS = 8
-_LIBRARIES = ("numpy", "scipy", "numba", "llvmlite", "dask", "distributed", "zarr", "xarray")
+_LIBRARIES = ("numpy", "scipy", "llvmlite", "dask", "distributed", "zarr", "xarray")
 
 StorePath = str | os.PathLike[str]
 Variables = Mapping[str, tuple[Sequence[str], Any]]

@@ -113,11 +113,14 @@ class Graph:
     def number(self, value: float) -> Node:
         return self._intern(float(value).hex(), "number", (), float(value), Tier.LITERAL)
 
+    def node(self, value: Node | float) -> Node:
+        return value if isinstance(value, Node) else self.number(value)
+
     def leaf(self, name: Hashable, tier: Tier) -> Node:
         return self._intern(("leaf", name), "leaf", (), name, tier)
 
     def apply(self, op: str, *operands: Node | float) -> Node:
-        args = tuple(x if isinstance(x, Node) else self.number(x) for x in operands)
+        args = tuple(map(self.node, operands))
         tier = max(Tier.SAMPLE, *(arg.tier for arg in args))
         if op in OPERATIONS and all(arg.op == "number" for arg in args):
             with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gsadist.models.batch import FAILED, Batch, Request, Status
+from gsadist.models.batch import Batch, Request, Status
 from gsadist.models.doses import Dose
 from gsadist.models.ode import OdeModel
 from gsadist.solver import driver, slots
@@ -14,7 +14,7 @@ from gsadist.solver.emit import LANES
 from gsadist.solver.fallback import Fallback
 from gsadist.solver.jit import MachineCode
 from gsadist.solver.kernels import Kernels
-from gsadist.solver.system import System, Track
+from gsadist.solver.system import System
 
 _RETRIED = (Status.STEP_LIMIT, Status.STEP_TOO_SMALL)
 
@@ -33,43 +33,22 @@ class CompiledModel:
         self.request = request
         self.system = system = System(model, doses, request)
         self.states: list[str] = [state.value for state in system.states]
-        self._kernels = kernels = Kernels(system)
-        self._code = MachineCode(kernels.module)
-
-        order = list(system.tracks)
-        tracks = np.zeros(len(order), driver.TRACK)
-        self._picks = np.zeros((2, len(request.compounds), len(request.windows)), int)
-        for c in range(len(request.compounds)):
-            for m, (statistic, *window) in enumerate(request.windows):
-                track = Track(c, *window)
-                i = order.index(track)
-                is_sampled = tracks[i]["is_sampled"] or statistic != "auc"
-                tracks[i] = c, *window, kernels.memory.slot(system.tracks[track]), is_sampled
-                self._picks[:, c, m] = i, driver.STATISTICS.index(statistic)
+        self._kernels = Kernels(system)
+        self._peaks = driver.Driver(self._kernels).peaks
+        self._code = MachineCode(self._kernels.module)
         # An algebraic model is observed once, at its start.
         times = request.times if request.times or request.windows else (model.start,)
-        self._job = driver.Job(
-            kernels=np.array([self._code.addresses[name] for name in slots.KERNELS], np.uint64),
-            inputs=kernels.memory.inputs,
-            states=kernels.memory.states,
-            times=np.array(times, float),
-            start=float(system.start),
-            end=float(system.end),
-            resolution=system.resolution,
-            longest_step=system.longest_step,
-            tracks=tracks,
-        )
+        self._times = np.array([*times, np.inf, np.inf])
 
     @cached_property
     def _rates(self) -> MachineCode:
         return MachineCode(self._kernels.rates_module)
 
     def workspace(self, rtol: float, atol: float | np.ndarray) -> np.ndarray:
-        work = _aligned(self._kernels.memory.size)
-        work[slots.RTOL], work[slots.EARLIEST], work[slots.LATEST] = rtol, -np.inf, np.inf
-        work[self._kernels.memory.tolerances :][: len(self.states)] = np.asarray(atol).reshape(
-            -1, 1
-        )
+        memory = self._kernels.memory
+        work = _aligned(memory.size)
+        work[slots.RTOL] = rtol
+        work[memory.tolerances :][: len(self.states)] = np.reshape(atol, (-1, 1))
         return work
 
     def solve(
@@ -83,46 +62,23 @@ class CompiledModel:
         peaks: bool = False,
     ) -> Solution:
         """Solve (row, parameter) values. `atol` is one number or one for each of `states`."""
-        job, count = self._job, len(rows)
-        rows = np.require(rows, float, ["C", "W"])
-        atol = np.full(len(self.states), atol)
-        work = self.workspace(rtol, atol)
-        values = np.empty((count, len(self.request.compounds), len(job.times)))
-        statistics = _blank_statistics(count, len(job.tracks))
-        status = np.full(count, Status.PENDING if fast else Status.STEP_LIMIT, np.uint8)
-        largest = np.zeros(len(self.states) if peaks else 0)
-        steps = 0
+        rows, work = np.ascontiguousarray(rows, float), self.workspace(rtol, atol)
+        if rows.shape[1:] != (len(self.request.varied),):
+            raise ValueError(f"Rows of {len(self.request.varied)} values have shape {rows.shape}.")
+        values = np.empty((len(rows), len(self.request.compounds), self.request.columns))
+        status, tally = np.full(len(rows), float(Status.STEP_LIMIT)), np.zeros(len(driver.TALLY))
+        tally[driver.ROWS], tally[driver.WANTS_PEAKS] = len(rows), peaks
         if fast:
-            steps = driver.integrate(job, work, rows, values, statistics.ravel(), status, largest)
-        if fallback and self.states and status.max(initial=0) >= FAILED:
-            self._retry(work, atol, rows, values, statistics, status)
-        if self.request.windows:
-            values = np.concatenate([values, statistics[:, *self._picks]], axis=2)
-        return Solution(Batch(values, status).settle(), steps, largest)
-
-    def _retry(
-        self,
-        work: np.ndarray,
-        atol: np.ndarray,
-        rows: np.ndarray,
-        values: np.ndarray,
-        statistics: np.ndarray,
-        status: np.ndarray,
-    ) -> None:
-        """Solve with SciPy, in place, the runs that the steps could not finish."""
-        addresses = self._code.addresses | self._rates.addresses
-        slow = Fallback(self._job, work, addresses, self._kernels.derivatives, atol)
-        for i in np.flatnonzero(np.isin(status, _RETRIED)):
-            statistics[i] = _blank_statistics(1, len(self._job.tracks))
-            status[i] = slow.solve(rows[i], values[i], statistics[i])
-            if status[i] == Status.NOT_FINITE:
-                values[i] = statistics[i] = np.nan
-
-
-def _blank_statistics(rows: int, tracks: int) -> np.ndarray:
-    statistics = np.zeros((rows, tracks, len(driver.STATISTICS)))
-    statistics[..., driver.CMAX], statistics[..., driver.CMIN] = -np.inf, np.inf
-    return statistics
+            self._code.call("integrate", work, tally, self._times, rows, values, status)
+        batch = Batch(values, status.astype(np.uint8))
+        if fallback and self.states and batch.failed.any():
+            for i in np.flatnonzero(np.isin(status, _RETRIED)):
+                slow = Fallback(self._kernels, self._code, self._rates, work, self._times)
+                batch.status[i] = slow.solve(rows[i], values[i])
+                if batch.status[i] == Status.NOT_FINITE:
+                    values[i] = np.nan
+        largest = work[self._peaks :][: len(self.states) * peaks].max(axis=1)
+        return Solution(batch.settle(), int(tally[driver.STEPS]), largest)
 
 
 def _aligned(size: int) -> np.ndarray:

@@ -22,7 +22,8 @@ _BITWISE = {"bits_shl": "shl", "bits_lshr": "lshr", "bits_or": "or", "bits_and":
             "bits_sub": "sub"}  # fmt: skip
 #: LLVM's time grows faster than a basic block's length, so long code is cut into blocks.
 _BLOCK = 2000
-_ARGUMENTS = {"%work": "ptr", "%in": "ptr", "%out": "ptr", "%count": "i64", "%stride": "i64"}
+#: The arguments that are integers. All others are pointers.
+_INTEGERS = ("%count",)
 _WIDE = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 #: A slot of the work array, or a slot counted from another pointer.
@@ -33,12 +34,12 @@ class Module:
     def __init__(self) -> None:
         self.declarations: dict[str, None] = {}
         self.library_functions: set[str] = set()
-        self.functions: list[Function] = []
+        self.functions: dict[str, Function] = {}
 
     def function(self, name: str, *arguments: str, lanes: int = LANES) -> "Function":
         """A function of one lane takes that lane's address in slot 0 for the work array's."""
-        self.functions.append(Function(self, name, arguments, lanes))
-        return self.functions[-1]
+        self.functions[name] = Function(self, name, arguments, lanes)
+        return self.functions[name]
 
     def table(self, name: str, numbers: list[int]) -> str:
         """Define a constant array of 32-bit integers; returns its name."""
@@ -70,11 +71,7 @@ class Module:
         return each
 
     def __str__(self) -> str:
-        return "\n".join([*self.declarations, *map(str, self.functions)])
-
-
-def _arguments(names: Iterable[str]) -> str:
-    return ", ".join(f"{_ARGUMENTS[name]} {name}" for name in ("%work", *names))
+        return "\n".join([*self.declarations, *map(str, self.functions.values())])
 
 
 class Function:
@@ -91,14 +88,22 @@ class Function:
         self._label = "entry"
         self._block_start = 0
 
+    def signature(self, *values: str) -> str:
+        kinds = ["ptr", *("i64" if name in _INTEGERS else "ptr" for name in self.arguments)]
+        arguments = ", ".join(map(" ".join, zip(kinds, values, strict=True)))
+        return f"i64 @{self.name}({arguments})"
+
     def __str__(self) -> str:
-        head = f"define i64 @{self.name}({_arguments(self.arguments)}) {_WIDE} {{"
+        head = f"define {self.signature('%work', *self.arguments)} {_WIDE} {{"
         return "\n".join([head, *self.lines, f"ret i64 {self._result}\n}}"])
 
-    def answer(self, place: Place) -> None:
-        """Return one bit for each lane: whether it is not 0 there."""
-        bits = self.value(f"bitcast {self.mask} {self._nonzero(self.load(place))} to i{self.lanes}")
-        self._result = self.value(f"zext i{self.lanes} {bits} to i64")
+    def answer(self, test: Node, places: Mapping[Node, Place]) -> None:
+        """Return one bit for each lane: whether `test` holds there."""
+        self._result = self.value(f"zext i{self.lanes} {self._bits(test, places)} to i64")
+
+    def integer(self, node: Node, places: Mapping[Node, Place]) -> str:
+        """A whole number of one lane, to count or address with."""
+        return self.value(f"fptosi double {self._evaluate(node, places, {}, {})} to i64")
 
     def value(self, instruction: str) -> str:
         name = f"%v{next(self._numbers)}"
@@ -109,7 +114,7 @@ class Function:
         base, slot = ("%work", place) if isinstance(place, int) else place
         return self.value(f"getelementptr inbounds {VECTOR}, ptr {base}, i64 {slot}")
 
-    def element(self, pointer: str, count: str) -> str:
+    def element(self, pointer: str, count: int | str) -> str:
         """The address that many single doubles further on."""
         return self.value(f"getelementptr inbounds double, ptr {pointer}, i64 {count}")
 
@@ -182,8 +187,39 @@ class Function:
         more = self.value(f"icmp ult i64 %j{n}, {length}")
         self._begin(f"done{n}", f"br i1 {more}, label %loop{n}, label %done{n}")
 
-    def call(self, name: str, *pointers: str) -> None:
-        self.value(f"call i64 @{name}({', '.join(f'ptr {p}' for p in ('%work', *pointers))})")
+    @contextmanager
+    def branch(
+        self, test: Node, places: Mapping[Node, Place], *, repeat: bool = False
+    ) -> Iterator[None]:
+        """Run what is emitted inside if, or while, `test` holds in any lane."""
+        n = next(self._numbers)
+        self._begin(f"test{n}", f"br label %test{n}")
+        holds = self.value(f"icmp ne i{self.lanes} {self._bits(test, places)}, 0")
+        self._begin(f"then{n}", f"br i1 {holds}, label %then{n}, label %done{n}")
+        yield
+        self._begin(f"done{n}", f"br label %{'test' if repeat else 'done'}{n}")
+
+    @contextmanager
+    def each_lane(self, bits: int | str) -> Iterator[str]:
+        """Repeat what is emitted inside for each bit that is set; yields that lane's address."""
+        self.module.declarations["declare i64 @llvm.cttz.i64(i64, i1)"] = None
+        n, before = next(self._numbers), self._label
+        self._begin(f"test{n}", f"br label %test{n}")
+        self.lines.append(f"%i{n} = phi i64 [{bits}, %{before}], [%j{n}, %again{n}]")
+        holds = self.value(f"icmp ne i64 %i{n}, 0")
+        self._begin(f"then{n}", f"br i1 {holds}, label %then{n}, label %done{n}")
+        yield self.element("%work", self.value(f"call i64 @llvm.cttz.i64(i64 %i{n}, i1 true)"))
+        self._begin(f"again{n}", f"br label %again{n}")
+        self.lines.append(f"%j{n} = and i64 %i{n}, {self.value(f'sub i64 %i{n}, 1')}")
+        self._begin(f"done{n}", f"br label %test{n}")
+
+    def call(self, name: str, *arguments: str, work: str = "%work") -> str:
+        """Of a function that the module already has; returns its answer."""
+        return self.value(f"call {self.module.functions[name].signature(work, *arguments)}")
+
+    def _bits(self, test: Node, places: Mapping[Node, Place]) -> str:
+        mask = self._nonzero(self._evaluate(test, places, {}, {}))
+        return self.value(f"bitcast {self.mask} {mask} to i{self.lanes}")
 
     def _begin(self, label: str, terminator: str) -> None:
         self.lines += [terminator, f"{label}:"]

@@ -1,7 +1,5 @@
 """Solves one run with SciPy's LSODA, which pivots, on the same equations as the fast solver."""
 
-import ctypes
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,72 +7,72 @@ import numpy as np
 from gsadist.errors import quiet
 from gsadist.models.batch import Status
 from gsadist.solver import slots
-from gsadist.solver.driver import AUC, FRACTIONS, MAX_CASCADE, Job, follow
+from gsadist.solver.jit import MachineCode
+from gsadist.solver.kernels import Kernels
+from gsadist.solver.metrics import FRACTIONS
 from gsadist.solver.system import RESOLUTION
 
 _MAX_STEPS = 20_000
 
 
 class Fallback:
-    """Uses lane 0 of a prepared work array. `derivatives` is the slot that `rates` writes."""
+    """Uses lane 0 of a prepared work array. `times` ends in infinity."""
 
     def __init__(
         self,
-        job: Job,
+        kernels: Kernels,
+        code: MachineCode,
+        rates: MachineCode,
         work: np.ndarray,
-        addresses: Mapping[str, int],
-        derivatives: int,
-        atol: np.ndarray,
+        times: np.ndarray,
     ):
-        self.job, self.work, self.lane, self.atol = job, work, work[:, 0], atol
-        self.addresses = addresses
-        self.y = self.lane[job.states : job.states + len(atol)]
-        self.dy = self.lane[derivatives : derivatives + len(atol)]
+        self.system, self.sampled = kernels.system, kernels.metrics.sampled
+        self.code, self.rates, self.lane, self.times = code, rates, work[:, 0], times
+        self.y, self.dy, self.atol = (
+            self.lane[first : first + len(self.system.states)]
+            for first in (kernels.memory.states, kernels.derivatives, kernels.memory.tolerances)
+        )
 
-    def solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
-        """Fill `values` (compound, time) and `statistics` (track, statistic)."""
+    def solve(self, row: np.ndarray, values: np.ndarray) -> Status:
+        """Fill `values` (compound, column)."""
         # This also admits one thread at a time, which older LSODA needs for its globals.
         with quiet():
-            return self._solve(row, values, statistics)
-
-    def _run(self, kernel: str, *arguments: int) -> int:
-        kind = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * (1 + len(arguments)))
-        return kind(self.addresses[kernel])(self.work.ctypes.data, *arguments)
+            return self._solve(row, values)
 
     def _rates(self, t: float, y: np.ndarray) -> np.ndarray:
         self.lane[slots.T], self.y[:] = t, y
-        self._run("rates")
+        self.rates.call("rates", self.lane)
         return self.dy.copy()
 
-    def _observe(self, t: float, y: np.ndarray, count: int) -> np.ndarray:
-        self.lane[slots.T], self.y[:], when, out = t, y, np.array(t, float), np.empty(count)
-        self._run("observe", when.ctypes.data, out.ctypes.data, 1, 1)
-        return out
+    def _observe(self, t: float, y: np.ndarray, columns: np.ndarray) -> None:
+        """Into the first of these columns of a run's values."""
+        self.lane[slots.T], self.y[:] = t, y
+        self.code.call("observe", self.lane, np.array(t, float), columns, 1)
 
-    def _solve(self, row: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> Status:
+    def _solve(self, row: np.ndarray, values: np.ndarray) -> Status:
         from scipy.integrate import LSODA
 
-        job, lane, tiny, count = self.job, self.lane, self.job.resolution, len(values)
-        lane[job.inputs : job.inputs + len(row)] = row
-        self._run("start")
-        t, due, times = job.start, 0, [*job.times, np.inf]
+        system, lane, times, tiny = self.system, self.lane, self.times, self.system.resolution
+        self.code.call("start", lane, row)
+        t, due = system.start, 0
         while True:
             lane[slots.T] = t
-            if all(self._run("jump") for _ in range(MAX_CASCADE)):
-                return Status.STEP_LIMIT
-            self._run("segment")
+            self.code.call("arrive", lane)
+            if lane[slots.STATUS]:
+                return Status(int(lane[slots.STATUS]))
             y = self.y.copy()
-            while times[due] <= t + (tiny if t + tiny >= job.end else RESOLUTION * abs(t)):
-                values[:, due], due = self._observe(times[due], y, count), due + 1
-            if t + tiny >= job.end:
-                statistics[:, AUC] = lane[job.tracks["area"]]
+            while times[due] <= t + (tiny if t + tiny >= system.end else RESOLUTION * abs(t)):
+                self._observe(times[due], y, values[:, due:])
+                due += 1
+            if t + tiny >= system.end:
+                self.code.call("conclude", lane, values)
                 return Status.OK_BY_FALLBACK
             if not (np.isfinite(y).all() and np.isfinite(self._rates(t, y)).all()):
                 return Status.NOT_FINITE
-            stop = min(lane[slots.STOP], job.end)
+            stop = min(lane[slots.STOP], system.end)
             rtol = max(lane[slots.RTOL] / 100, 1e-13)
             solver = LSODA(self._rates, t, y, stop, rtol=rtol, atol=self.atol / 100,
-                           max_step=job.longest_step)  # fmt: skip
+                           max_step=system.longest_step)  # fmt: skip
             steps = 0
             while solver.status == "running":
                 solver.step()
@@ -86,23 +84,19 @@ class Fallback:
                 if steps > _MAX_STEPS:
                     return Status.STEP_LIMIT
                 while times[due] < solver.t - RESOLUTION * abs(solver.t):
-                    state = solver.dense_output()(times[due])
-                    values[:, due], due, steps = self._observe(times[due], state, count), due + 1, 0
-                if job.tracks["is_sampled"].any():
-                    self._follow(solver, count, statistics)
+                    self._observe(times[due], solver.dense_output()(times[due]), values[:, due:])
+                    due, steps = due + 1, 0
+                if self.sampled:
+                    self._follow(solver, np.empty_like(values))
             t, self.y[:] = stop, solver.y
 
-    def _follow(self, solver: Any, count: int, statistics: np.ndarray) -> None:
-        start, end, state = solver.t_old, solver.t, solver.dense_output()
-        h, margin = end - start, 2 * self.job.resolution
-        step = start, h, solver.status == "finished", self.lane[slots.RTOL]
-        instants = start + FRACTIONS * h
-        inside = np.clip(instants, start + margin, end - margin)
-        samples = np.array(
-            [self._observe(when, state(t), count) for when, t in zip(inside, instants, strict=True)]
-        )
-        for kept, (compound, first, last, threshold, _, _) in zip(
-            statistics, self.job.tracks, strict=True
-        ):
-            if first <= start + h / 2 < last:
-                follow(tuple(samples[:, compound]), *step, threshold, kept, 0)
+    def _follow(self, solver: Any, scratch: np.ndarray) -> None:
+        """As the kernel `sample` would, but from LSODA's interpolant."""
+        start, end, state, lane = solver.t_old, solver.t, solver.dense_output(), self.lane
+        margin = 2 * self.system.resolution
+        for i, t in enumerate(start + FRACTIONS * (end - start)):
+            self._observe(min(max(t, start + margin), end - margin), state(t), scratch)
+            for track, first in self.sampled.items():
+                lane[first + i] = scratch[track.compound, 0]
+        lane[[slots.T_BEFORE, slots.H_TAKEN, slots.T, slots.ACTIVE]] = start, end - start, end, 1
+        self.code.call("follow", lane)

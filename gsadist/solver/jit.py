@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 
 import llvmlite.binding as llvm
-from numba.core.compiler_lock import global_compiler_lock
+import numpy as np
 
 from gsadist.solver.emit import Module
 
@@ -20,37 +20,46 @@ def _address(name: str) -> int:
 
 
 class MachineCode:
-    """The addresses are valid for as long as this object lives."""
+    """llvmlite admits one thread at a time to LLVM, so this needs no lock of its own."""
 
     def __init__(self, module: Module):
-        # Numba drives the same LLVM, which is not thread-safe.
-        with global_compiler_lock:
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            for name in module.library_functions:
-                llvm.add_symbol(f"gsadist_{name}", _address(name))
-            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-                cpu=llvm.get_host_cpu_name(),
-                features=llvm.get_host_cpu_features().flatten(),
-                opt=1,
-                jit=True,
-                reloc="pic",
-                codemodel="small",
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        for name in module.library_functions:
+            llvm.add_symbol(f"gsadist_{name}", _address(name))
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=llvm.get_host_cpu_features().flatten(),
+            opt=1,
+            jit=True,
+            reloc="pic",
+            codemodel="small",
+        )
+        parsed = llvm.parse_assembly(str(module))
+        if sum(len(function.lines) for function in module.functions.values()) <= _MOST_OPTIMISED:
+            _optimise(parsed, machine)
+        self._engine = llvm.create_mcjit_compiler(parsed, machine)
+        self._engine.finalize_object()
+        self._functions = {}
+        for name, function in module.functions.items():
+            kind = ctypes.CFUNCTYPE(
+                ctypes.c_int64, *[ctypes.c_void_p] * (1 + len(function.arguments))
             )
-            parsed = llvm.parse_assembly(str(module))
-            if sum(len(function.lines) for function in module.functions) <= _MOST_OPTIMISED:
-                parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-                options = llvm.create_pipeline_tuning_options(speed_level=2)
-                passes = llvm.create_pass_builder(machine, options)
-                manager = passes.getModulePassManager()
-                manager.run(parsed, passes)
-                # llvmlite 0.50 never frees it, which would cost 0.2 MB a model.
-                with suppress(AttributeError):
-                    llvm.newpassmanagers.NewPassManager._dispose(manager)
-                    manager.detach()
-            self._engine = llvm.create_mcjit_compiler(parsed, machine)
-            self._engine.finalize_object()
-            self.addresses: dict[str, int] = {
-                function.name: self._engine.get_function_address(function.name)
-                for function in module.functions
-            }
+            self._functions[name] = kind(self._engine.get_function_address(name))
+
+    def call(self, name: str, *arguments: np.ndarray | int) -> int:
+        """Releases the GIL. An array is passed as the address of its first element."""
+        return self._functions[name](
+            *(x if isinstance(x, int) else x.ctypes.data for x in arguments)
+        )
+
+
+def _optimise(parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    manager = passes.getModulePassManager()
+    manager.run(parsed, passes)
+    # llvmlite 0.50 never frees it, which would cost 0.2 MB a model.
+    with suppress(AttributeError):
+        llvm.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()

@@ -58,9 +58,9 @@ class Memory:
             row = function.pointer(("%work", i))
             yield [self.at((row, self.slot(column[0]))) for column in columns]
 
-    def set(self, function: Function, pairs: Iterable[tuple[Node, Node]]) -> None:
+    def set(self, function: Function, pairs: Iterable[tuple[Node, Node | float]]) -> None:
         """Give leaves new values, all computed from the old ones."""
-        targets = [(self.places[leaf], value) for leaf, value in pairs]
+        targets = [(self.places[leaf], self.graph.node(value)) for leaf, value in pairs]
         function.assign(targets, self.places, together=True)
 
     def keep(self, roots: Iterable[Node], tier: Tier) -> Targets:

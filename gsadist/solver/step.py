@@ -5,7 +5,7 @@ It returns the lanes that need the driver, as bits.
 
 import math
 
-from gsadist.models.graph import Node, leaves_of, walk
+from gsadist.models.graph import Node, leaves_of, substitute, walk
 from gsadist.solver import rodas5p, slots
 from gsadist.solver.emit import Module
 from gsadist.solver.memory import Memory
@@ -23,8 +23,10 @@ _NOISE, _OVERSHOOT_ERROR = 10, 1e4
 
 
 class Step:
-    def __init__(self, system: System, memory: Memory, module: Module):
-        self.system, self.memory = system, memory
+    """If it `is_followed`, every step is sampled inside, so its interpolant must be good."""
+
+    def __init__(self, system: System, memory: Memory, module: Module, is_followed: bool):
+        self.system, self.memory, self.is_followed = system, memory, is_followed
         self.function, self.h = module.function("step"), memory.at(slots.H_TAKEN)
         self.target, self.interpolates, gamma_h = memory.fresh(3)
         #: Per observed state: its value before the step, and the interpolant's coefficients.
@@ -35,17 +37,18 @@ class Step:
         self.new = stages.u[1]
         self._control(self._combine(stages))
 
-    def states_at(self, time: Node) -> dict[Node, Node]:
-        """The observed states at a time inside the last step, or else as they are now."""
+    def outputs_at(self, time: Node, seen: Node) -> list[Node]:
+        """Inside the last step, or else from the states as they are. They take `seen` for `t`."""
         at = self.memory.at
         theta = (time - at(slots.T_BEFORE)) * (1 / self.h)
         is_past = at(slots.T) > time + RESOLUTION * abs(time)
-        found = {}
+        found = {self.system.time: seen}
         for state, (before, k1, k2, k3) in self.dense.items():
             bend = (1 - theta) * (k1 + theta * (k2 + theta * k3))
             inside = (1 - theta) * before + theta * (state + bend)
             found[state] = is_past.select(inside, at(self.memory.slot(state)))
-        return found
+        # Substitution works from the leaves up, so it never enters what it has put in.
+        return substitute(self.system.outputs, found)
 
     def _set(self, *pairs: tuple[Node, Node]) -> None:
         self.memory.set(self.function, pairs)
@@ -63,7 +66,7 @@ class Step:
         h = (left <= _STRETCH * proposed).select(left, short)
         self._set(
             (self.target, target),
-            (self.interpolates, passes.select(1, at(slots.FOLLOWED))),
+            (self.interpolates, passes.select(1, self.is_followed)),
             (self.h, h),
             (gamma_h, rodas5p.GAMMA * h),
             (at(slots.T_BEFORE), t),
@@ -123,7 +126,7 @@ class Step:
         is_long = proposal > 4e-16 * abs(now) + 1e-20 * system.resolution
         is_stuck = (attempts > slots.MAX_ATTEMPTS) | ~is_long
         due = _lesser(self.target, at(slots.NEXT))
-        is_wanted = accepted & ((now + system.resolution >= due) | at(slots.FOLLOWED))
+        is_wanted = accepted & (now + system.resolution >= due)
         (flags,) = self.memory.fresh(1)
         self._set(
             (at(slots.ACCEPTED), accepted),
@@ -136,7 +139,7 @@ class Step:
         if system.states:
             with self.memory.rows(self.function, system.states, self.new) as (state, new):
                 self._set((state, at(slots.ACCEPTED).select(new, state)))
-        self.function.answer(self.memory.slot(flags))
+        self.function.answer(flags, self.memory.places)
 
 
 def _lesser(a: Node, b: Node | float) -> Node:

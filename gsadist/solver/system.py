@@ -53,6 +53,7 @@ class System:
 
     def __init__(self, model: OdeModel, doses: Sequence[Dose], request: Request):
         self.graph = graph = Graph()
+        self.request = request
         self.start = model.start
         self.end = max([self.start, *request.times, *(w.end for w in request.windows)])
         self.resolution = RESOLUTION * (max(abs(self.start), abs(self.end)) or 1)
