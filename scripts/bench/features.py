@@ -6,7 +6,7 @@ from typing import Any
 
 import gsadist as gs
 from bench import workloads
-from bench.runs import Rows, bare_seconds, command
+from bench.runs import Rows, Solves, command
 from bench.solves import seconds
 
 
@@ -17,10 +17,11 @@ def _both_ways(label: str, study: gs.Study, path: str | None = None) -> dict[str
         "run", path or workloads.study_file(study, name), "--store", f"{name}-shell.zarr"
     )
     results = gs.open_results(f"{name}.zarr")
+    runs, solves = results.status()["runs"], Solves(f"{name}.zarr", study)
     return {
         "study": label,
-        "runs": results.status()["runs"],
-        "solves alone, s": bare_seconds(f"{name}.zarr", study),
+        "runs": runs,
+        "solves alone, s": runs / max(solves.rate() for _ in range(3)),
         "Python, s": python,
         "command line, s": shell["s"],
         "peak MB": shell["peak MB"],

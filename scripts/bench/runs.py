@@ -1,5 +1,6 @@
 """Whole runs from the command line, beside the time that their solves alone take."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -25,6 +26,15 @@ from gsadist.execution.simulator import simulator
 
 Rows = Iterator[dict[str, Any]]
 _COMMAND = [sys.executable, "-m", "gsadist"]
+_TURN = 0.5
+#: Prints a line once it has imported and compiled all that it needs.
+_SESSION = """
+import os, sys, gsadist as gs
+gs.run("acetaminophen", "memory://warm.zarr", samples=64, progress=False)
+print(flush=True)
+gs.run("acetaminophen", sys.argv[1], samples=int(sys.argv[2]), progress=False)
+os._exit(0)
+"""
 
 
 def command(*arguments: Any) -> dict[str, float]:
@@ -42,41 +52,74 @@ def command(*arguments: Any) -> dict[str, float]:
     return {"s": spent, "peak MB": peak / 1e6}
 
 
-def bare_seconds(
-    store: Path | str, study: gs.Study | None = None, runs: int | None = None
-) -> float:
-    """The store's runs, solved on every core with nothing else to do.
+class Solves:
+    """A store's model on the design's own rows, on every core, with nothing else to do."""
 
-    They are scaled from a few seconds' worth, unless a number of `runs` is given to solve in full.
+    def __init__(self, store: Path | str, study: gs.Study | None = None, length: float = 1.0):
+        """Each core's rows take about `length` seconds."""
+        results = gs.open_results(store)
+        study, method = study or results.study, results.store.method
+        model = simulator(study, list(study.parameters), isolated=False)
+        self.solve = partial(model, tolerances=results.store.tolerances)
+        each = seconds(partial(self.solve, workloads.draws(study, 16).values), 2) / 16
+        wanted = int(min(max(length / each, 16), 100_000))
+        tile = results.store.tiles(max(wanted // method.runs_per_unit, 1))[0]
+        sets = method.rows(tile).values()
+        self.rows = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets])[-wanted:]
+
+    def rate(self) -> float:
+        """Solves a second. Each core times itself, so that none waits for another."""
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            spent = pool.map(seconds, [partial(self.solve, self.rows)] * CPU_COUNT)
+            return sum(len(self.rows) / x for x in spent)
+
+
+def _in_turns(process: psutil.Popen, solves: Solves, runs: int) -> dict[str, float]:
+    """Time a process, and pause it every `_TURN` seconds to time solves alone.
+
+    A shared machine's speed drifts by a fifth within a minute, which would swamp the ratio.
     """
-    results = gs.open_results(store)
-    study, tolerances = study or results.study, results.store.tolerances
-    model = simulator(study, list(study.parameters), isolated=False)
-    each = seconds(lambda: model(workloads.draws(study, 16).values, tolerances), 2) / 16
-    # The design's own rows, since their order affects the solver.
-    method, wanted = study.method, int(min(max(1 / each, 16), 100_000))
-    tile = results.store.tiles(max(wanted // method.runs_per_unit, 1))[0]
-    sets = method.rows(tile).values()
-    rows = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets])[-wanted:]
-    batches = [rows] * CPU_COUNT * (-(-runs // (len(rows) * CPU_COUNT)) if runs else 1)
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        solve = partial(pool.map, lambda x: len(model(x, tolerances).status), batches)
-        spent = seconds(lambda: list(solve()), 1 if runs else 3)
-    return spent * (runs or results.status()["runs"]) / (len(rows) * len(batches))
+    turns, rates, peak = [], [], 0
+    while process.poll() is None:
+        started = time.perf_counter()
+        while process.poll() is None and time.perf_counter() - started < _TURN:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.suspend()
+        turns.append(time.perf_counter() - started)
+        rates.append(solves.rate())
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.resume()
+    if process.returncode:
+        raise RuntimeError(f"{process.args} ended with {process.returncode}.")
+    bare = runs / np.average(rates, weights=turns)
+    return {
+        "s": sum(turns),
+        "peak MB": peak / 1e6,
+        "solves alone, s": bare,
+        "ratio": sum(turns) / bare,
+    }
 
 
 def _whole_run(samples: int, store: str) -> dict[str, float]:
-    """Medians of five rounds, each of which times the three in turn."""
-    rounds = []
-    for _ in range(5):
-        shutil.rmtree(store, ignore_errors=True)
-        python = seconds(partial(gs.run, "acetaminophen", store, samples=samples, progress=False))
-        shutil.rmtree(store)
-        # Between the two, and long enough for the system to take back the deleted store's memory.
-        bare = bare_seconds("rows.zarr", runs=60 * samples)
-        shell = command("run", "acetaminophen", "--samples", samples, "--store", store)
-        ratios = {"ratio": shell["s"] / bare, "Python, s": python, "its ratio": python / bare}
-        rounds.append(shell | {"solves alone, s": bare} | ratios)
+    """Medians of three rounds, through the command line and through Python."""
+    solves, rounds = Solves("rows.zarr", length=_TURN / 2), []
+    shell = [*_COMMAND, "run", "acetaminophen", "--samples", str(samples), "--store", store]
+    python = [sys.executable, "-c", _SESSION, store, str(samples)]
+    for _ in range(3):
+        found = []
+        for arguments in python, shell:
+            shutil.rmtree(store, ignore_errors=True)
+            # Memory that a deleted store has just freed is quicker to write to.
+            time.sleep(5)
+            with psutil.Popen(
+                arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            ) as process:
+                if arguments is python:
+                    process.stdout.readline()
+                found.append(_in_turns(process, solves, 60 * samples))
+        rounds.append(found[1] | {"Python, s": found[0]["s"], "its ratio": found[0]["ratio"]})
     print(pd.DataFrame(rounds).round(3), file=sys.stderr)  # to show their spread
     return pd.DataFrame(rounds).median().to_dict()
 
