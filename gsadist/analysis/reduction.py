@@ -4,6 +4,7 @@ Blocks depend on the sample size alone, so chunks and workers change nothing but
 """
 
 import uuid
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from dask.delayed import Delayed, delayed
 
 from gsadist.analysis import failures
 from gsadist.analysis.reading import Context, Indices, Reading
-from gsadist.analysis.sums import Known, Sums, of_stored
+from gsadist.analysis.sums import Sums, of_stored
 from gsadist.errors import InputError
 from gsadist.execution.store import Store
 from gsadist.methods.base import Arrays, Tile, index_of
@@ -24,9 +25,9 @@ _FEW_TASKS, _MOST_TASKS, _TILES_PER_TASK = 64, 2048, 32
 _VASTEST = 1e140
 
 
-def indices_graph(reading: Reading, known: Known | None = None) -> Delayed:
+def indices_graph(reading: Reading, known: Mapping[Tile, list[Sums]] | None = None) -> Delayed:
     """A lazy `Indices`."""
-    store, known = reading.open().store, known or Known()
+    store, known = reading.open().store, known or {}
     tiles = store.tiles(reading.count)
     size = -(-len(tiles) // min(max(len(tiles) // _TILES_PER_TASK, _FEW_TASKS), _MOST_TASKS))
     groups = [tiles[i : i + size] for i in range(0, len(tiles), size)]

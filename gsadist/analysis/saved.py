@@ -9,7 +9,8 @@ from dask.delayed import Delayed
 from gsadist.analysis.reading import Context, Indices, Reading
 from gsadist.analysis.reduction import indices_graph, task
 from gsadist.errors import DamagedStoreError
-from gsadist.execution.store import Store, array_digest
+from gsadist.execution.location import array_digest
+from gsadist.execution.store import Store
 
 _SUMMARIES = ("mean", "sd", "floored")
 

@@ -53,9 +53,10 @@ class Sums:
 
 
 class Known(dict[Tile, list[Sums]]):
-    """Each slab's sums for as many tiles as travel lightly."""
+    """Each slab's sums in one reading, for as many tiles as travel lightly."""
 
-    size = 0
+    def __init__(self, reading: Reading):
+        self.reading, self.size = reading, 0
 
     def offer(self, tiles: dict[Tile, list[Sums]]) -> None:
         self.size += len(pickle.dumps(tiles))

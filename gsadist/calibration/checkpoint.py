@@ -11,8 +11,7 @@ from gsadist.calibration.observations import Observations
 from gsadist.calibration.problem import Problem
 from gsadist.calibration.sampler import State
 from gsadist.errors import InputError
-from gsadist.execution.location import Location, StorePath, versions
-from gsadist.execution.store import array_digest
+from gsadist.execution.location import Location, StorePath, array_digest, versions
 from gsadist.priors.distributions import NOTES
 from gsadist.schema import digest
 from gsadist.study import Study

@@ -51,7 +51,7 @@ def measure(store: str, name: str, out: str | None) -> None:
 @shell.format_option("text", "json")
 def status(store: str, style: str) -> None:
     """Show progress, failures and convergence, also during a run."""
-    from gsadist.workflow.fit import open_any
+    from gsadist.workflow.opening import open_any
 
     shell.print_facts(open_any(store).status(), style)
 
@@ -68,12 +68,13 @@ def status(store: str, style: str) -> None:
 @shell.format_option("table", "csv")
 def compare(stores: tuple[str, ...], show: str, style: str, **criterion: Any) -> None:
     """Compare how several analyses rank and screen the parameters, or how fits fit."""
-    from gsadist.workflow.fit import open_any
+    from gsadist.workflow.opening import open_any
 
     write = shell.write_frame if style == "csv" else shell.print_frame
-    if isinstance(open_any(stores[0], **criterion), gs.Fit):
-        return write(gs.compare_fits(stores).reset_index())
-    comparison = gs.compare(stores, **criterion)
+    first = open_any(stores[0], **criterion)
+    if isinstance(first, gs.Fit):
+        return write(gs.compare_fits([first, *stores[1:]]).reset_index())
+    comparison = gs.compare([first, *stores[1:]], **criterion)
     frame = comparison.convergence() if show == "convergence" else getattr(comparison, show)
     write(frame.reset_index(drop=show == "pairs"))
 

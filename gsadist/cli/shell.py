@@ -167,7 +167,9 @@ def print_screening(
     criterion = results.criterion(options.pop("cutoff", None), options.pop("rule", None))
     columns = results.ranked(*criterion, **options)
     if style == "csv" or out:
-        write_frame(results.screening(*criterion, **options).reset_index(), out)
+        import pandas as pd
+
+        write_frame(pd.DataFrame(columns), out)
     else:
         print_frame({key: x for key, x in columns.items() if key != "factor"})
     counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(columns["verdict"]).items())

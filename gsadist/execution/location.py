@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -269,6 +270,11 @@ class Location:
         except (ValueError, RuntimeError, KeyError):
             pass
         raise self.damaged(f"part of its group {group} is missing or fails its checksum.")
+
+
+def array_digest(arrays: list[np.ndarray]) -> str:
+    """Catches a missing chunk, which would read as NaN."""
+    return digest([zlib.crc32(np.nan_to_num(x, nan=-1.0).tobytes()) for x in arrays])
 
 
 def _checksum(attributes: dict[str, Any]) -> str:

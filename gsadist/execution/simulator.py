@@ -32,8 +32,11 @@ class Simulator:
         self, rows: np.ndarray, tolerances: Tolerances | None = None, *, fallback: bool = True
     ) -> Batch:
         """Tolerances default to the study's. With `fallback`, runs that get stuck go to SciPy."""
-        count = len(self.study.scenario_models)
-        batches = [self._scenario(i, rows, tolerances, fallback) for i in range(count)]
+        count, given = (
+            len(self.study.scenario_models),
+            tolerances or self.tolerances(self.study.solver),
+        )
+        batches = [self._scenario(i, rows, given, fallback) for i in range(count)]
         if count == 1:
             batch = Batch(batches[0].values[:, None], batches[0].status, batches[0].messages)
         else:
@@ -52,9 +55,7 @@ class Simulator:
             )
         return batch
 
-    def _scenario(
-        self, i: int, rows: np.ndarray, tolerances: Tolerances | None, fallback: bool
-    ) -> Batch:
+    def _scenario(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
         raise NotImplementedError
 
     def tolerances(
@@ -92,11 +93,9 @@ class _Equations(Simulator):
             self.compiled.append(CompiledModel(complete, doses, study.request(varied)))
         self.integrates = any(model.states for model in self.compiled)
 
-    def _scenario(
-        self, i: int, rows: np.ndarray, tolerances: Tolerances | None, fallback: bool
-    ) -> Batch:
-        model, given = self.compiled[i], tolerances or self.tolerances(self.study.solver)
-        return model.solve(rows, *given.of(model.states), fallback=fallback).batch
+    def _scenario(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
+        model = self.compiled[i]
+        return model.solve(rows, *tolerances.of(model.states), fallback=fallback).batch
 
     @cached_property
     def used(self) -> list[bool]:
@@ -125,9 +124,7 @@ class _Function(Simulator):
     def payloads(self) -> list[bytes]:
         return [isolation.pack(caller) for caller in self.callers]
 
-    def _scenario(
-        self, i: int, rows: np.ndarray, tolerances: Tolerances | None, fallback: bool
-    ) -> Batch:
+    def _scenario(self, i: int, rows: np.ndarray, tolerances: Tolerances, fallback: bool) -> Batch:
         if list(self.varied) != self.names:
             full = np.tile([self.study.nominal[name] for name in self.names], (len(rows), 1))
             full[:, [self.names.index(name) for name in self.varied]] = rows

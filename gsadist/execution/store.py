@@ -6,7 +6,6 @@ One task owns whole chunks, and writes statuses after values, so a status vouche
 import json
 import re
 import uuid
-import zlib
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,19 +16,14 @@ import numpy as np
 import zarr
 
 from gsadist.errors import DamagedStoreError, InputError
+from gsadist.execution import contents
 from gsadist.execution.location import Location, StorePath, versions
 from gsadist.execution.pilot import Pilot
 from gsadist.execution.tolerances import Tolerances
 from gsadist.methods.base import Arrays, Tile
 from gsadist.models.batch import FAILED, Status
-from gsadist.schema import digest
 from gsadist.study import Study
 from gsadist.study.outputs import Section
-
-#: A chunk aims for this much solving, within this much memory.
-_CHUNK_SECONDS, _CHUNK_BYTES = 0.8, 48e6
-#: Times are chunked so that a reduction holds about this many indices at once.
-_SLAB_INDICES = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,18 +43,6 @@ class ChunkFile(NamedTuple):
     position: tuple[int, ...]
 
 
-def chunk_length(study: Study, seconds_per_run: float) -> int:
-    """Units in a chunk."""
-    method = study.method
-    size = 8 * (study.layout.size + len(study.parameters))
-    runs = min(_CHUNK_SECONDS / max(seconds_per_run, 1e-9), _CHUNK_BYTES / size)
-    if method.split:
-        return max(1, min(int(runs) // method.size("sample"), method.schedule()[0]))
-    # A chunk is written whole, so a small study of a cheap model keeps its chunks small.
-    units = min(runs / method.runs_per_unit, max(2048, method.schedule()[-1] / 8))
-    return 1 << max(int(units).bit_length() - 1, 0)
-
-
 class Store:
     def __init__(self, store: StorePath):
         self.location = Location(store)
@@ -73,12 +55,10 @@ class Store:
     @classmethod
     def create(cls, location: Location, study: Study, pilot: Pilot | None, chunk: int) -> "Store":
         """Without a pilot, the store waits for an outside simulator's results."""
-        method, layout = study.method, study.layout
-        slab = max(1, _SLAB_INDICES // (method.widest_term * layout.shape[0] * layout.shape[1]))
+        slab = contents.slab_width(study)
         location.begin()
-        location.write_group("outputs", {}, _labels(study))
         with location.guard("write to"):
-            _create_arrays(location, study, chunk, slab)
+            contents.create_outputs(location, study, chunk, slab)
         attributes = {
             "kind": "sensitivity",
             "study": json.dumps(study.record()),
@@ -94,7 +74,9 @@ class Store:
             "groups": ["outputs"],
         }
         if pilot is not None:
-            attributes |= _write_pilot(location, study, pilot) | {"groups": ["outputs", "pilot"]}
+            attributes |= contents.write_pilot(location, study, pilot) | {
+                "groups": ["outputs", "pilot"]
+            }
         location.commit(attributes)
         return cls(location.url)
 
@@ -126,34 +108,27 @@ class Store:
         return stored and Tolerances(**stored)
 
     def add_pilot(self, pilot: Pilot) -> None:
-        changes = _write_pilot(self.location, self.study, pilot)
+        changes = contents.write_pilot(self.location, self.study, pilot)
         groups = list(dict.fromkeys([*self.attributes["groups"], "pilot"]))
         self.update(**changes, groups=groups, revision=uuid.uuid4().hex)
         self.__dict__.pop("pilot", None)
 
     @cached_property
     def pilot(self) -> Pilot:
-        if "pilot" not in self.attributes["groups"]:
-            raise InputError(f"{self.location} has no successful runs yet. Ingest some first.")
-        arrays = [self.location.read(self.location.array(f"pilot/{n}")) for n in Pilot.ARRAYS]
-        if array_digest(arrays) != self.attributes["pilot_digest"]:
-            raise self.location.damaged(
-                "part of its pilot is missing. Run `gsadist verify --repair`."
-            )
-        nominal, values, check, reference = arrays
+        nominal, values, check, reference = contents.read_pilot(self.location, self.attributes)
         return Pilot(nominal, values, check, reference, self.tolerances, self.attributes["used"])
 
     def labels_are_intact(self) -> bool:
         try:
             return all(
                 self.location.read(self.array(dim)).tolist() == x
-                for dim, x in _labels(self.study).items()
+                for dim, x in contents.labels_of(self.study).items()
             )
         except DamagedStoreError:
             return False
 
     def write_labels(self) -> None:
-        self.location.write_arrays("outputs", {}, _labels(self.study))
+        self.location.write_arrays("outputs", {}, contents.labels_of(self.study))
 
     def array(self, name: str) -> zarr.Array:
         if name not in self._arrays:
@@ -283,50 +258,3 @@ class Store:
 def _parse_study(text: str) -> Study:
     """A run opens its store several times, and a large model takes a while to check."""
     return Study.from_record(json.loads(text))
-
-
-def _labels(study: Study) -> dict[str, list[Any]]:
-    method = study.method
-    used = {dim for dims in method.runs.values() for dim in dims}
-    labels = {dim: x for dim, x in method.labels.items() if dim in used and isinstance(x, list)}
-    return (
-        labels | ({"input": list(study.parameters)} if method.draws else {}) | study.layout.coords
-    )
-
-
-def _create_arrays(location: Location, study: Study, chunk: int, slab: int) -> None:
-    method, layout = study.method, study.layout
-    sizes = {dim: method.size(dim) for dim in method.labels}
-    sizes |= {dim: len(labels) for dim, labels in _labels(study).items()}
-    longest = {method.split: 1, "time": slab, "metric": slab}
-
-    def create(name: str, dims: tuple[str, ...], dtype: Any = float, **notes: Any) -> None:
-        shape = [sizes[dim] for dim in dims]
-        chunks = [min(sizes[dim], longest.get(dim, sizes[dim])) for dim in dims]
-        path, all_dims = f"outputs/{name}", (method.axis, *dims)
-        location.create_array(path, all_dims, (0, *shape), (chunk, *chunks), dtype, **notes)
-
-    meanings = " ".join(status.name.lower() for status in Status)
-    for name, dims in method.runs.items():
-        create(f"{name}_status", dims, np.uint8, flag_values=list(Status), flag_meanings=meanings)
-        for section in layout.sections:
-            create(section.prefix + name, (*dims, *layout.dims(section)))
-        if name in method.draws:
-            create(f"{name}_inputs", (*dims, "input"))
-
-
-def array_digest(arrays: list[np.ndarray]) -> str:
-    """Catches a missing chunk, which would read as NaN."""
-    return digest([zlib.crc32(np.nan_to_num(x, nan=-1.0).tobytes()) for x in arrays])
-
-
-def _write_pilot(location: Location, study: Study, pilot: Pilot) -> dict[str, Any]:
-    arrays = {name: getattr(pilot, name) for name in Pilot.ARRAYS}
-    dims = ("row", "scenario", "compound", "column")
-    variables = {name: (dims[-x.ndim :], x) for name, x in arrays.items()}
-    location.write_group("pilot", variables, {"compound": list(study.layout.compounds)})
-    return {
-        "tolerances": pilot.tolerances and pilot.tolerances._asdict(),
-        "used": pilot.used,
-        "pilot_digest": array_digest(list(arrays.values())),
-    }

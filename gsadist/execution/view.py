@@ -24,7 +24,7 @@ class View:
         self.is_log = outputs.transform == "log"
         amounts = np.ones(stored.shape[2], bool)
         amounts[len(stored.times) :][: len(stored.metrics)] = [
-            window.statistic not in DURATIONS for window in study.windows.values()
+            window.metric not in DURATIONS for window in study.windows.values()
         ]
         #: Per column: whether the logarithm is taken.
         self.logged = amounts & self.is_log

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Statistic = Literal["auc", "cmax", "tmax", "cmin", "trough", "time_above"]
+MetricKind = Literal["auc", "cmax", "tmax", "cmin", "trough", "time_above"]
 
 
 class Status(IntEnum):
@@ -48,7 +48,7 @@ REASONS = {
 class Window(NamedTuple):
     """A PK metric over the times from `start` up to `end`."""
 
-    statistic: Statistic
+    metric: MetricKind
     start: float
     end: float
     threshold: float = 0.0

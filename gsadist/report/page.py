@@ -16,7 +16,8 @@ from gsadist import tables
 from gsadist.execution.location import StorePath
 from gsadist.methods.options import Rule
 from gsadist.report.content import of_fit, of_results
-from gsadist.workflow.fit import Fit, open_any
+from gsadist.workflow.fit import Fit
+from gsadist.workflow.opening import open_any
 from gsadist.workflow.results import Results
 
 #: A browser slows down beyond this many rows, and a worksheet cannot hold more than the second.

@@ -37,7 +37,7 @@ class Jump:
 
 @dataclass(frozen=True)
 class Track:
-    """One compound over one window of time. Metrics that differ only in statistic share it."""
+    """One compound over one window of time. Metrics that differ only in kind share it."""
 
     compound: int
     start: float

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gsadist.errors import InputError, listing
-from gsadist.models.batch import Statistic, Window
+from gsadist.models.batch import MetricKind, Window
 from gsadist.schema import Record
 
 MAX_TIMES = 100_000
@@ -27,7 +27,7 @@ def _listed(value: Any) -> Any:
 class Metric(Record):
     """A PK metric over a window, by default from the start to the last output time."""
 
-    metric: Statistic
+    metric: MetricKind
     start: float | None = None
     end: float | None = None
     threshold: float | None = None

@@ -11,12 +11,10 @@ from gsadist.calibration.checkpoint import FitStore
 from gsadist.calibration.summaries import QUANTILES, diagnose
 from gsadist.errors import InputError, listing
 from gsadist.execution import lease
-from gsadist.execution.location import Location, StorePath
-from gsadist.methods.options import Rule
+from gsadist.execution.location import StorePath
 from gsadist.models.function import FunctionModel
 from gsadist.study import Study
 from gsadist.study.display import html
-from gsadist.workflow.results import Results
 
 #: A posterior becomes a prior of this many quantiles, with correlations this strong.
 _POINTS, _WEAKEST = 200, 0.3
@@ -183,17 +181,3 @@ class Fit:
 def open_fit(store: Fit | StorePath) -> Fit:
     """Open a calibration store. This runs no code from it."""
     return store if isinstance(store, Fit) else Fit(store)
-
-
-def open_any(
-    store: Results | Fit | StorePath, cutoff: float | None = None, rule: Rule | None = None
-) -> Results | Fit:
-    """Either kind of store. An analysis is then judged by that cut-off and rule."""
-    if not isinstance(store, Results | Fit):
-        is_fit = (Location(store).attributes() or {}).get("kind") == "calibration"
-        store = Fit(store) if is_fit else Results(store)
-    if isinstance(store, Results):
-        return store.judged_by(*store.criterion(cutoff, rule))
-    if cutoff is not None or rule is not None:
-        raise InputError(f"{store.store.location} is a calibration, which has no cut-off or rule.")
-    return store

@@ -12,10 +12,11 @@ import pandas as pd
 
 from gsadist.analysis import saved
 from gsadist.errors import InputError
+from gsadist.execution.contents import chunk_length
 from gsadist.execution.lease import Lease
 from gsadist.execution.location import Location, StorePath
 from gsadist.execution.pilot import Pilot
-from gsadist.execution.store import Store, chunk_length
+from gsadist.execution.store import Store
 from gsadist.execution.survey import survey
 from gsadist.methods.base import Arrays, Tile
 from gsadist.models.batch import FAILED, Status

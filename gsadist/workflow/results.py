@@ -163,12 +163,14 @@ class Results:
         return screening.convergence(*self.computed()).converged
 
     def convergence(self, **view: Any) -> pd.DataFrame:
-        """The widest interval at the full size and at each smaller power of two, from 64 up."""
+        """The widest interval at the full size and at smaller powers of two, from 64 up."""
         import pandas as pd
 
         method, attributes = self.store.method, self.store.attributes
         last = self.reading(**view).count
-        counts = [1 << i for i in range(1 if method.split else 6, 31) if 1 << i < last]
+        # Each is read anew. In a large store, one above half its size would double the time.
+        most = max(last // 2, min(last - 1, 4096))
+        counts = [1 << i for i in range(1 if method.split else 6, 31) if 1 << i <= most]
         rows = []
         for count in [*counts, last]:
             settings = (

@@ -14,10 +14,11 @@ from gsadist.analysis.reduction import indices_graph
 from gsadist.analysis.sums import Known
 from gsadist.errors import DamagedStoreError, InputError
 from gsadist.execution import cluster, tasks
+from gsadist.execution.contents import chunk_length
 from gsadist.execution.lease import Lease
 from gsadist.execution.location import Location
 from gsadist.execution.pilot import Pilot, run_pilot
-from gsadist.execution.store import Store, chunk_length
+from gsadist.execution.store import Store
 from gsadist.execution.survey import discard, survey, unreadable
 from gsadist.execution.view import View
 from gsadist.methods.base import Tile
@@ -107,8 +108,8 @@ class Runner:
             for count in schedule:
                 size = f"{count:,} {method.axis}s"
                 store.plan(count)
-                reading, known = Results(location.url, count).reading(), Known()
-                if not self.fill(store, count, reading, known):
+                reading = Results(location.url, count).reading()
+                if not self.fill(store, count, known := Known(reading)):
                     self.budget.raise_if_terminated()
                     return Results(location.url, shortfall=(
                         f"The budget ended before {size} were complete. "
@@ -159,19 +160,18 @@ class Runner:
         discard(store, damaged)
         self.fill(store, count)
 
-    def fill(
-        self, store: Store, count: int, reading: Reading | None = None, known: Known | None = None
-    ) -> bool:
+    def fill(self, store: Store, count: int, known: Known | None = None) -> bool:
         """Solve whatever the first `count` units lack; False if the budget ends first.
 
-        `known` receives the new runs' sums for that `reading`.
+        `known` receives the new runs' sums.
         """
         found = survey(store, count)
         if found.damaged:
             log.warning("%d chunks of runs are missing, and are solved again.", len(found.damaged))
             discard(store, found.damaged)
             found = survey(store, count)
-        todo, summarise = found.todo, partial(sums.of_solved, reading) if reading else None
+        todo = found.todo
+        summarise = None if known is None else partial(sums.of_solved, known.reading)
         sizes = {tile: store.runs_in(tile) for tile in todo}
         total = count * store.method.runs_per_unit
         tally, label = tasks.Tally(), f"{count:,} {store.method.axis}s"
