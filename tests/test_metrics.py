@@ -103,3 +103,25 @@ def test_the_logarithm_spares_times(run):
     assert_allclose(
         results.indices().metric_mean.squeeze(), [np.log(raw[:, 0]).mean(), raw[:, 1].mean()]
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_that_share_steps_keep_their_own_metrics(seed):
+    rng = np.random.default_rng(seed)
+    start, end, threshold = rng.uniform([0, 15, 0.5], [3, 24, 1.5])
+    keys = oral_keys(
+        doses=[{"into": "gut", "amount": 100, "time": "lag", "every": 9, "count": 2}],
+        outputs={"metrics": metrics(start, end, threshold)},
+    )
+    keys["model"]["parameters"]["lag"] = 0
+    study, (ka, lag) = gs.Study(**keys), rng.uniform([0.3, 0], [5, 4], (19, 2)).T
+    lag[[2, 8]] = -1
+    together = gs.simulate(study, {"ka": ka, "lag": lag}).values[:, 0]
+    assert np.isnan(together[lag < 0]).all()
+    for k, late, found in zip(ka[lag > 0], lag[lag > 0], together[lag > 0], strict=True):
+        assert (gs.simulate(study, {"ka": k, "lag": late}).values == found).all()
+
+        def curve(t, k=k, late=late):
+            return bateman(t - late, k) + bateman(t - late - 9, k)
+
+        assert_allclose(found, measured(curve, start, end, threshold), 2e-4, 1e-4)
