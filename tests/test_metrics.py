@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from support import oral, oral_keys
 
 import gsadist as gs
+from gsadist.solver.compiled import CompiledModel
 
 ALL = ("auc", "cmax", "tmax", "cmin", "trough")
 
@@ -125,3 +126,25 @@ def test_runs_that_share_steps_keep_their_own_metrics(seed):
             return bateman(t - late, k) + bateman(t - late - 9, k)
 
         assert_allclose(found, measured(curve, start, end, threshold), 2e-4, 1e-4)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_an_output_that_switches_on_a_state_never_overshoots(fast):
+    outputs = {"jump": "1 if A > 1 else 0", "kink": "min(A, 1)", "stairs": "floor(A + 0.5)"}
+    study = gs.Study(
+        model={"states": {"A": 2}, "rates": {"A": "-0.1 * A"}, "outputs": outputs},
+        outputs={"metrics": metrics(0, 20, 1)},
+    )
+    compiled = CompiledModel(study.model, study.doses, study.request([]))
+    (found,) = compiled.solve(np.empty((1, 0)), 1e-6, 1e-9, fast=fast).batch.values
+    assert found[:, 1].tolist() == [1, 1, 2]
+    assert_allclose(found[:, 3], [0, 2 / np.e**2, 0], 1e-5)
+    assert_allclose(found[:, 5], [0, 0, 10 * np.log(2 / 1.5)], 1e-3)
+
+
+def test_a_threshold_just_below_the_peak():
+    above = {"metric": "time_above", "threshold": 1, "end": 100}
+    study = gs.Study(
+        model={"outputs": {"y": "1 + 1e-6 - (t - 50)**2"}}, outputs={"metrics": [above]}
+    )
+    assert_allclose(gs.simulate(study), 0.002, 1e-3)

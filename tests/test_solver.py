@@ -256,3 +256,12 @@ def test_a_later_dose_leaves_earlier_outputs_exactly_as_they_are():
     rates = {"A": "-0.1 * A", "B": "0.1 * A - 0.05 * B"}
     study = system({"A": 1, "B": 0}, rates, [1, 2, 8], doses, parameters={"lag": 4})
     assert not np.ptp(gs.simulate(study, {"lag": np.linspace(4, 7, 20)}).values[..., :2], 0).any()
+
+
+def test_a_nominal_run_that_starts_at_infinity_spoils_no_tolerance():
+    study = gs.Study(
+        model={"parameters": {"V": 0}, "states": {"A": "1e-15 / V"}, "rates": {"A": "-A"}},
+        parameters={"V": {"distribution": "uniform", "low": 0.5, "high": 1.5}},
+        outputs={"times": [10]},
+    )
+    assert_allclose(gs.simulate(study, {"V": [1]}), 1e-15 * np.exp(-10), 1e-4)

@@ -96,6 +96,9 @@ class Node:
         """`chosen` where this node is not 0, else `otherwise`."""
         return self.graph.apply("select", self.truth(), chosen, otherwise)
 
+    def differs(self, other: Node) -> Node:
+        return self.graph.apply("ne", self, other)
+
     def finite(self) -> Node:
         return abs(self) < np.inf
 

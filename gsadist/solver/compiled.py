@@ -48,6 +48,8 @@ class CompiledModel:
         memory = self._kernels.memory
         work = _aligned(memory.size)
         work[slots.RTOL] = rtol
+        for slot, value in memory.fixed.items():
+            work[slot] = value
         work[memory.tolerances :][: len(self.states)] = np.reshape(atol, (-1, 1))
         return work
 
@@ -61,7 +63,10 @@ class CompiledModel:
         fast: bool = True,
         peaks: bool = False,
     ) -> Solution:
-        """Solve (row, parameter) values. `atol` is one number or one for each of `states`."""
+        """Solve (row, parameter) values. `atol` is one number or one for each of `states`.
+
+        Unless `fast`, every run counts as stuck, and so goes to the fallback.
+        """
         rows, work = np.ascontiguousarray(rows, float), self.workspace(rtol, atol)
         if rows.shape[1:] != (len(self.request.varied),):
             raise ValueError(f"Rows of {len(self.request.varied)} values have shape {rows.shape}.")
@@ -72,12 +77,12 @@ class CompiledModel:
             self._code.call("integrate", work, tally, self._times, rows, values, status)
         batch = Batch(values, status.astype(np.uint8))
         if fallback and self.states and batch.failed.any():
-            for i in np.flatnonzero(np.isin(status, _RETRIED)):
+            for i in np.flatnonzero(np.isin(batch.status, _RETRIED)):
                 slow = Fallback(self._kernels, self._code, self._rates, work, self._times)
                 batch.status[i] = slow.solve(rows[i], values[i])
                 if batch.status[i] == Status.NOT_FINITE:
                     values[i] = np.nan
-        largest = work[self._peaks :][: len(self.states) * peaks].max(axis=1)
+        largest = work[self._peaks :][: len(self.states) if peaks else 0].max(axis=1)
         return Solution(batch.settle(), int(tally[driver.STEPS]), largest)
 
 

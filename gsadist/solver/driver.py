@@ -8,6 +8,7 @@ from gsadist.models.graph import Node
 from gsadist.solver import slots
 from gsadist.solver.emit import LANES
 from gsadist.solver.kernels import Kernels
+from gsadist.solver.quartic import FRACTIONS
 from gsadist.solver.routine import Routine
 from gsadist.solver.system import RESOLUTION
 
@@ -49,7 +50,8 @@ class Driver:
             waiting = code.call("step")
             code.set((steps, steps + running))
             if self.kernels.metrics.sampled:
-                code.call("sample")
+                with code.function.loop(len(FRACTIONS)) as i:
+                    code.call("sample", i)
                 code.call("follow")
             with code.when(code.entry("%tally", WANTS_PEAKS)):
                 code.call("keep_peaks")
@@ -95,9 +97,11 @@ class Driver:
             code.set((at(slots.ACTIVE), 0), (running, running - 1))
 
     def _report(self, code: Routine, is_next_due: Node) -> None:
-        at, (first,) = self.memory.at, self.memory.fresh(1)
+        """Move `NEXT` on for as long as the test holds of it, and observe the times passed."""
+        at = self.memory.at
         with code.when(is_next_due):
-            code.set((first, self.done), (at(slots.ATTEMPTS), 0))
+            first = code.variable(self.done)
+            code.set((at(slots.ATTEMPTS), 0))
             with code.as_long_as(is_next_due):
                 code.set((self.done, self.done + 1))
                 code.set((at(slots.NEXT), code.entry("%times", self.done)))
@@ -110,12 +114,8 @@ class Driver:
         return code.address("%values", self.row * size + column)
 
     def _keep_peaks(self) -> None:
-        function, memory, states = (
-            self.kernels.module.function("keep_peaks"),
-            self.memory,
-            self.system.states,
-        )
-        if states:
-            with memory.rows(function, states, [memory.at(self.peaks)]) as (state, peak):
-                is_higher = memory.at(slots.ACTIVE) & (abs(state) > peak)
-                memory.set(function, [(peak, is_higher.select(abs(state), peak))])
+        function, memory = self.kernels.module.function("keep_peaks"), self.memory
+        has_moved = memory.at(slots.ACTIVE) & memory.at(slots.ACCEPTED)
+        if self.system.states:
+            with memory.rows(function, self.system.states, [memory.at(self.peaks)]) as (y, peak):
+                memory.set(function, [(peak, (has_moved & (abs(y) > peak)).select(abs(y), peak))])

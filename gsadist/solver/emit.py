@@ -110,9 +110,9 @@ class Function:
         self.lines.append(f"{name} = {instruction}")
         return name
 
-    def pointer(self, place: Place | tuple[str, str]) -> str:
+    def pointer(self, place: Place | tuple[str, str], stride: int = 1) -> str:
         base, slot = ("%work", place) if isinstance(place, int) else place
-        return self.value(f"getelementptr inbounds {VECTOR}, ptr {base}, i64 {slot}")
+        return self.value(f"getelementptr inbounds [{stride} x {VECTOR}], ptr {base}, i64 {slot}")
 
     def element(self, pointer: str, count: int | str) -> str:
         """The address that many single doubles further on."""

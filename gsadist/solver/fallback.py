@@ -9,7 +9,7 @@ from gsadist.models.batch import Status
 from gsadist.solver import slots
 from gsadist.solver.jit import MachineCode
 from gsadist.solver.kernels import Kernels
-from gsadist.solver.metrics import FRACTIONS
+from gsadist.solver.quartic import FRACTIONS
 from gsadist.solver.system import RESOLUTION
 
 _MAX_STEPS = 20_000
@@ -87,16 +87,21 @@ class Fallback:
                     self._observe(times[due], solver.dense_output()(times[due]), values[:, due:])
                     due, steps = due + 1, 0
                 if self.sampled:
-                    self._follow(solver, np.empty_like(values))
+                    self._follow(solver)
             t, self.y[:] = stop, solver.y
 
-    def _follow(self, solver: Any, scratch: np.ndarray) -> None:
-        """As the kernel `sample` would, but from LSODA's interpolant."""
-        start, end, state, lane = solver.t_old, solver.t, solver.dense_output(), self.lane
-        margin = 2 * self.system.resolution
-        for i, t in enumerate(start + FRACTIONS * (end - start)):
-            self._observe(min(max(t, start + margin), end - margin), state(t), scratch)
-            for track, first in self.sampled.items():
-                lane[first + i] = scratch[track.compound, 0]
-        lane[[slots.T_BEFORE, slots.H_TAKEN, slots.T, slots.ACTIVE]] = start, end - start, end, 1
+    def _follow(self, solver: Any) -> None:
+        """As if this lane, the only active one, had taken LSODA's last step."""
+        start, h, state, lane = (
+            solver.t_old,
+            solver.t - solver.t_old,
+            solver.dense_output(),
+            self.lane,
+        )
+        lane[[slots.T_BEFORE, slots.H_TAKEN, slots.ACTIVE, slots.ACCEPTED]] = start, h, 1, 1
+        for i, fraction in enumerate(FRACTIONS):
+            # Only a sample before `T` is interpolated; any other takes the states as they are.
+            lane[slots.T] = solver.t if fraction == 1 else -np.inf
+            self.y[:] = state(start + fraction * h)
+            self.code.call("sample", lane, i)
         self.code.call("follow", lane)

@@ -54,14 +54,14 @@ class Kernels:
         targets += [(slot, number(system.start)) for slot in (slots.T, slots.STOP)]
         targets += [(slot, first_step) for slot in (slots.H, slots.FIRST_STEP)]
         targets += [(slots.STATUS, system.valid.select(Status.PENDING, Status.INVALID_DOSE))]
-        targets += [*self.metrics.blanks(), *memory.kept[Tier.SAMPLE]]
-        memory.assign(code.function, targets, Tier.SAMPLE)
+        memory.assign(code.function, targets + memory.kept[Tier.SAMPLE], Tier.SAMPLE)
+        self.metrics.clear(code.function)
 
     def _arrive(self) -> None:
         """At a stop: jump until nothing more fires, and begin the next segment."""
         code, at = Routine(self.memory, self.module.function("arrive", lanes=1)), self.memory.at
-        (jumps,), status, h = self.memory.fresh(1), at(slots.STATUS), at(slots.H)
-        code.set((jumps, 0), (self._fired, 1))
+        jumps, status, h = code.variable(0), at(slots.STATUS), at(slots.H)
+        code.set((self._fired, 1))
         with code.as_long_as(self._fired & (jumps < _MAX_CASCADE)):
             code.call("jump")
             code.set((jumps, jumps + 1))
@@ -108,6 +108,6 @@ class Kernels:
             column, stride = function.element("%out", i), self.system.request.columns
             targets = [
                 ((function.element(column, compound * stride), 0), output)
-                for compound, output in enumerate(step.outputs_at(time, time))
+                for compound, output in enumerate(step.within(self.system.outputs, time, time))
             ]
             self.memory.assign(function, targets, Tier.STATE)

@@ -22,6 +22,8 @@ class Memory:
         self.places: dict[Node, Place] = {system.time: slots.T}
         #: What the kernels that begin a run and a segment must compute for the others.
         self.kept: dict[Tier, Targets] = {Tier.SAMPLE: [], Tier.SEGMENT: []}
+        #: The slots that no kernel writes, and what a work array starts with in them.
+        self.fixed: dict[int, float] = {}
         self.inputs = self.place(system.inputs)
         self.tolerances = self.place([system.tolerance(state) for state in system.states])
         self.states = self.place(system.states + system.held)
@@ -47,16 +49,27 @@ class Memory:
         return [self.at(first + i, tier) for i in range(count)]
 
     def at(self, place: Place, tier: Tier = Tier.STATE) -> Node:
-        leaf = self.graph.leaf(("at", place), tier)
+        leaf = self.graph.leaf(("at", place, tier), tier)
         self.places[leaf] = place
         return leaf
+
+    def fix(self, leaf: Node, value: float) -> None:
+        self.fixed[self.slot(leaf)] = value
+
+    def constants(self, values: Sequence[float]) -> list[Node]:
+        leaves = self.fresh(len(values))
+        self.fixed |= zip(map(self.slot, leaves), values, strict=True)
+        return leaves
+
+    def pick(self, function: Function, column: list[Node], index: str) -> Node:
+        """One of some leaves in adjacent slots, chosen as the kernel runs."""
+        return self.at((function.pointer(("%work", index)), self.slot(column[0])))
 
     @contextmanager
     def rows(self, function: Function, *columns: list[Node]) -> Iterator[list[Node]]:
         """Loop down the first column; yields the row. Each column lies in adjacent slots."""
         with function.loop(len(columns[0])) as i:
-            row = function.pointer(("%work", i))
-            yield [self.at((row, self.slot(column[0]))) for column in columns]
+            yield [self.pick(function, column, i) for column in columns]
 
     def set(self, function: Function, pairs: Iterable[tuple[Node, Node | float]]) -> None:
         """Give leaves new values, all computed from the old ones."""

@@ -1,5 +1,6 @@
 """Writes a kernel as statements: assignments, branches and loops over variables in slots."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from gsadist.models.graph import Node
@@ -8,8 +9,9 @@ from gsadist.solver.memory import Memory
 
 
 class Routine:
-    """Each statement reads memory as it then is. With several lanes, all take a branch that any
-    of them takes, so what it sets must be right for the others too.
+    """A node is worked out anew by each statement that uses it, from memory as it then is.
+
+    With several lanes, all take a branch that any of them takes.
     """
 
     def __init__(self, memory: Memory, function: Function):
@@ -17,6 +19,16 @@ class Routine:
 
     def set(self, *pairs: tuple[Node, Node | float]) -> None:
         self.memory.set(self.function, pairs)
+
+    def variables(self, values: Iterable[Node | float]) -> list[Node]:
+        """New ones, in adjacent slots."""
+        values = list(values)
+        leaves = self.memory.fresh(len(values))
+        self.set(*zip(leaves, values, strict=True))
+        return leaves
+
+    def variable(self, value: Node | float) -> Node:
+        return self.variables([value])[0]
 
     def when(self, test: Node) -> AbstractContextManager[None]:
         return self.function.branch(test, self.memory.places)

@@ -37,8 +37,8 @@ class Step:
         self.new = stages.u[1]
         self._control(self._combine(stages))
 
-    def outputs_at(self, time: Node, seen: Node) -> list[Node]:
-        """Inside the last step, or else from the states as they are. They take `seen` for `t`."""
+    def within(self, outputs: list[Node], time: Node, seen: Node) -> list[Node]:
+        """Outputs at a time inside the last step, or else as they are, with `seen` for `t`."""
         at = self.memory.at
         theta = (time - at(slots.T_BEFORE)) * (1 / self.h)
         is_past = at(slots.T) > time + RESOLUTION * abs(time)
@@ -48,7 +48,7 @@ class Step:
             inside = (1 - theta) * before + theta * (state + bend)
             found[state] = is_past.select(inside, at(self.memory.slot(state)))
         # Substitution works from the leaves up, so it never enters what it has put in.
-        return substitute(self.system.outputs, found)
+        return substitute(outputs, found)
 
     def _set(self, *pairs: tuple[Node, Node]) -> None:
         self.memory.set(self.function, pairs)
