@@ -51,7 +51,7 @@ class Metrics:
         self.fields = [memory.fresh(len(tracks)) for _ in _Record._fields]
         self.samples = [memory.fresh(len(tracks)) for _ in FRACTIONS]
         self.sampled = dict(zip(tracks, map(_Record, *self.fields), strict=True))
-        self.fractions = memory.constants(FRACTIONS)
+        self.fractions = memory.constants(FRACTIONS if tracks else ())
         for track, record in self.sampled.items():
             memory.fix(record.start, track.start)
             memory.fix(record.end, track.end)

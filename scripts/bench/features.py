@@ -52,7 +52,12 @@ def methods() -> Rows:
 
 def models(folder: Path | None) -> Rows:
     """Each kind of model, with 64 samples and with about five seconds of solving."""
-    for name, study in workloads.equations(folder).items():
+    studies = workloads.equations(folder)
+    outputs = studies["acetaminophen"].outputs.replace(metrics=["auc", "cmax", "tmax"])
+    studies["acetaminophen with AUC, Cmax, Tmax"] = studies["acetaminophen"].replace(
+        outputs=outputs
+    )
+    for name, study in studies.items():
         table = workloads.draws(study, 1000)
         each = seconds(partial(gs.simulate, study, table), 2) / len(table)
         samples = int(min(12 / each, 2e8 / study.layout.size) / study.method.runs_per_unit)
