@@ -68,10 +68,14 @@ class Solves:
         self.rows = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets])[-wanted:]
 
     def rate(self) -> float:
-        """Solves a second. Each core times itself, so that none waits for another."""
+        """Solves a second. Each core warms up and times itself, so that none waits for another."""
+
+        def timed(rows: np.ndarray) -> float:
+            self.solve(rows[: len(rows) // 4 + 1])
+            return len(rows) / seconds(partial(self.solve, rows))
+
         with ThreadPoolExecutor(CPU_COUNT) as pool:
-            spent = pool.map(seconds, [partial(self.solve, self.rows)] * CPU_COUNT)
-            return sum(len(self.rows) / x for x in spent)
+            return sum(pool.map(timed, [self.rows] * CPU_COUNT))
 
 
 def _in_turns(process: psutil.Popen, solves: Solves, runs: int) -> dict[str, float]:
