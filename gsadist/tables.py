@@ -292,7 +292,8 @@ def write_csv(frame: pd.DataFrame, file: IO[str], *, header: bool = True) -> Non
         frame[name] = frame[name].replace(risky) if risky else frame[name]
     # In blocks, since an unbuffered stdout, as in many containers, would take a call for each row.
     for first in range(0, max(len(frame), 1), _ROWS_AT_ONCE):
-        block = frame.iloc[first : first + _ROWS_AT_ONCE]
+        # Python prints a number in half the time that NumPy takes, to the same digits.
+        block = frame.iloc[first : first + _ROWS_AT_ONCE].astype(object)
         file.write(block.to_csv(index=False, header=header and not first, lineterminator="\n"))
 
 
