@@ -138,6 +138,8 @@ def test_an_output_that_switches_on_a_state_never_overshoots(fast):
     compiled = CompiledModel(study.model, study.doses, study.request([]))
     (found,) = compiled.solve(np.empty((1, 0)), 1e-6, 1e-9, fast=fast).batch.values
     assert found[:, 1].tolist() == [1, 1, 2]
+    # Each begins on a plateau, whose end is Tmax.
+    assert_allclose(found[:, 2], 10 * np.log([2, 2, 2 / 1.5]), 2e-3)
     assert_allclose(found[:, 3], [0, 2 / np.e**2, 0], 1e-5)
     assert_allclose(found[:, 5], [0, 0, 10 * np.log(2 / 1.5)], 1e-3)
 

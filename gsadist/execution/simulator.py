@@ -32,10 +32,8 @@ class Simulator:
         self, rows: np.ndarray, tolerances: Tolerances | None = None, *, fallback: bool = True
     ) -> Batch:
         """Tolerances default to the study's. With `fallback`, runs that get stuck go to SciPy."""
-        count, given = (
-            len(self.study.scenario_models),
-            tolerances or self.tolerances(self.study.solver),
-        )
+        count = len(self.study.scenario_models)
+        given = tolerances or self.tolerances(self.study.solver)
         batches = [self._scenario(i, rows, given, fallback) for i in range(count)]
         if count == 1:
             batch = Batch(batches[0].values[:, None], batches[0].status, batches[0].messages)

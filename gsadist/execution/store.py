@@ -74,9 +74,8 @@ class Store:
             "groups": ["outputs"],
         }
         if pilot is not None:
-            attributes |= contents.write_pilot(location, study, pilot) | {
-                "groups": ["outputs", "pilot"]
-            }
+            attributes |= contents.write_pilot(location, study, pilot)
+            attributes["groups"] = ["outputs", "pilot"]
         location.commit(attributes)
         return cls(location.url)
 

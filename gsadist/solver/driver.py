@@ -76,9 +76,8 @@ class Driver:
         rows, taken, running = (code.entry("%tally", i) for i in (ROWS, TAKEN, RUNNING))
         with code.as_long_as(~at(slots.ACTIVE) & (taken < rows)):
             code.set((self.row, taken), (taken, taken + 1), (running, running + 1))
-            code.set(
-                (at(slots.ACTIVE), 1), (self.done, 0), (at(slots.NEXT), code.entry("%times", 0))
-            )
+            code.set((at(slots.ACTIVE), 1), (self.done, 0))
+            code.set((at(slots.NEXT), code.entry("%times", 0)))
             code.call("start", code.address("%rows", self.row * len(self.system.inputs)))
             code.call("serve", *_ARRAYS)
 

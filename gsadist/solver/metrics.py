@@ -150,15 +150,13 @@ class _Walker:
     def compare(self, lanes: Node, x: Node | float, y: Node, may_peak: Node) -> None:
         """Of peaks that only solver error tells apart, Tmax is the last, as accumulation has it."""
         record, at = self.record, self.code.memory.at
-        is_higher, is_lower = lanes & (y > record.cmax), lanes & (y < record.cmin)
+        is_highest, is_lowest = lanes & (y >= record.cmax), lanes & (y < record.cmin)
         is_tied = lanes & may_peak & (y + _TIE * at(slots.RTOL) * abs(y) >= record.cmax)
+        time = at(slots.T_BEFORE) + x * self.h
         self.code.set(
-            (record.cmax, is_higher.select(y, record.cmax)),
-            (
-                record.tmax,
-                (is_higher | is_tied).select(at(slots.T_BEFORE) + x * self.h, record.tmax),
-            ),
-            (record.cmin, is_lower.select(y, record.cmin)),
+            (record.cmax, is_highest.select(y, record.cmax)),
+            (record.tmax, (is_highest | is_tied).select(time, record.tmax)),
+            (record.cmin, is_lowest.select(y, record.cmin)),
         )
 
     def _cross(self, lanes: Node, x: Node, y: Node) -> None:
@@ -168,9 +166,8 @@ class _Walker:
             where = root(code, lambda x: self.curve.value(x) - threshold, self.x, x)
             share = was_above.select(where - self.x, x - where)
             code.set((total, crosses.select(total + self.h * share, total)))
-        code.set(
-            (total, (lanes & was_above & is_above).select(total + self.h * (x - self.x), total))
-        )
+        stays = lanes & was_above & is_above
+        code.set((total, stays.select(total + self.h * (x - self.x), total)))
 
 
 def _branch(output: Node) -> Node:
