@@ -37,7 +37,7 @@ def test_many_times_are_reduced_in_slabs(run, monkeypatch):
         outputs={"times": np.arange(1, 12), "metrics": ["auc", "cmax"], "transform": "log"}
     )
     whole = run(study, samples=200)
-    monkeypatch.setattr("gsadist.execution.store._SLAB_INDICES", 12)
+    monkeypatch.setattr("gsadist.execution.contents._SLAB_INDICES", 12)
     split = run(study, samples=200)
     assert len(split.store.slabs()) == 4
     xr.testing.assert_allclose(split.indices(), whole.indices())
