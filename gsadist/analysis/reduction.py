@@ -36,8 +36,10 @@ def indices_graph(reading: Reading, known: Mapping[Tile, list[Sums]] | None = No
         parts = []
         for group in groups:
             ready = {tile: known[tile][i] for tile in group if tile in known}
-            summing = task if len(ready) < len(group) else partial  # Only reading is worth a task.
-            parts.append(summing(_sum_tiles, reading, slab, group, ready)())
+            if len(ready) < len(group):  # Only reading is worth a task.
+                parts.append(task(_sum_tiles, reading, slab, group, ready)())
+            else:
+                parts.append(_sum_tiles(reading, slab, group, ready))
         slabs.append(task(_estimate, reading, slab)(parts))
     return task(_assemble, reading)(slabs)
 

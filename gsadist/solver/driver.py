@@ -85,7 +85,7 @@ class Driver:
         """Pass a stop, report what is due now, and end the run if nothing is left of it."""
         code, at, system = self._routine("serve"), self.memory.at, self.system
         t, status, running = at(slots.T), at(slots.STATUS), code.entry("%tally", RUNNING)
-        with code.when(t + system.resolution / 4 >= at(slots.STOP)):
+        with code.when(self.kernels.step.is_at_stop):
             code.call("arrive")
         self._report(code, _is_due(at(slots.NEXT), t))
         code.set((at(slots.BEYOND), code.entry("%times", self.done + 1)))
@@ -114,7 +114,7 @@ class Driver:
 
     def _keep_peaks(self) -> None:
         function, memory = self.kernels.module.function("keep_peaks"), self.memory
-        has_moved = memory.at(slots.ACTIVE) & memory.at(slots.ACCEPTED)
+        has_moved = self.kernels.step.has_moved
         if self.system.states:
             with memory.rows(function, self.system.states, [memory.at(self.peaks)]) as (y, peak):
                 memory.set(function, [(peak, (has_moved & (abs(y) > peak)).select(abs(y), peak))])

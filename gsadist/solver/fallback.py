@@ -92,12 +92,8 @@ class Fallback:
 
     def _follow(self, solver: Any) -> None:
         """As if this lane, the only active one, had taken LSODA's last step."""
-        start, h, state, lane = (
-            solver.t_old,
-            solver.t - solver.t_old,
-            solver.dense_output(),
-            self.lane,
-        )
+        start, h = solver.t_old, solver.t - solver.t_old
+        state, lane = solver.dense_output(), self.lane
         lane[[slots.T_BEFORE, slots.H_TAKEN, slots.ACTIVE, slots.ACCEPTED]] = start, h, 1, 1
         for i, fraction in enumerate(FRACTIONS):
             # Only a sample before `T` is interpolated; any other takes the states as they are.

@@ -30,7 +30,7 @@ class Kernels:
         (self._fired,) = self.memory.fresh(1)
 
         # The fastest come first, since they leave work to the slower.
-        step = Step(system, self.memory, self.module, bool(self.metrics.sampled))
+        self.step = step = Step(system, self.memory, self.module, bool(self.metrics.sampled))
         rates = enumerate(system.rates.values(), self.derivatives)
         self.memory.assign(self.rates_module.function("rates", lanes=1), rates, Tier.STATE)
         self._observe(step)
@@ -46,8 +46,8 @@ class Kernels:
         code = Routine(memory, self.module.function("start", "%in", lanes=1))
         if system.inputs:
             with code.function.loop(len(system.inputs)) as i:
-                given, row = code.function.element("%in", i), code.function.pointer(("%work", i))
-                code.set((memory.at((row, memory.inputs)), memory.at((given, 0))))
+                given = memory.at((code.function.element("%in", i), 0))
+                code.set((memory.pick(code.function, system.inputs, i), given))
         first_step = number(_FIRST_SHARE * (system.end - system.start))
         targets = [(memory.places[state], value) for state, value in system.initial.items()]
         targets += [(memory.places[j.seen], number(0 if j.at_start else 1)) for j in system.jumps]

@@ -15,7 +15,7 @@ Targets = list[tuple[Place, Node]]
 
 
 class Memory:
-    """`inputs`, `tolerances` and `states` are the first slots of each."""
+    """`tolerances` and `states` are the first slots of each."""
 
     def __init__(self, system: System):
         self.graph, self.size = system.graph, slots.FIRST_FREE
@@ -24,7 +24,7 @@ class Memory:
         self.kept: dict[Tier, Targets] = {Tier.SAMPLE: [], Tier.SEGMENT: []}
         #: The slots that no kernel writes, and what a work array starts with in them.
         self.fixed: dict[int, float] = {}
-        self.inputs = self.place(system.inputs)
+        self.place(system.inputs)
         self.tolerances = self.place([system.tolerance(state) for state in system.states])
         self.states = self.place(system.states + system.held)
         self.place([system.probe, *(jump.seen for jump in system.jumps)])

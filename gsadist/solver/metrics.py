@@ -61,7 +61,7 @@ class Metrics:
         self._conclude()
         if self.sampled:
             self._sample(step)
-            self._follow()
+            self._follow(step)
 
     def clear(self, start: Function) -> None:
         if self.sampled:
@@ -100,18 +100,18 @@ class Metrics:
                 targets.append((memory.slot(record.branch), branch))
         memory.assign(function, targets, Tier.STATE)
 
-    def _follow(self) -> None:
+    def _follow(self, step: Step) -> None:
         """Visit each track's samples, and any turning point between two, in the order of time."""
         memory, at, system = self.memory, self.memory.at, self.system
         code = Routine(memory, self.module.function("follow"))
-        t, tiny, tie = at(slots.T), system.resolution, _TIE * at(slots.RTOL)
+        tie = _TIE * at(slots.RTOL)
         middle = at(slots.T_BEFORE) + at(slots.H_TAKEN) / 2
-        closes = (t + tiny / 4 >= at(slots.STOP)) | (t + tiny >= system.end)
+        closes = step.is_at_stop | (at(slots.T) + system.resolution >= system.end)
         has_threshold = any(metric == "time_above" for _, metric in self.wanted)
         with memory.rows(code.function, *self.samples, *self.fields) as row:
             record = _Record(*row[len(FRACTIONS) :])
             is_inside = (record.start <= middle) & (middle < record.end)
-            lanes = code.variable(at(slots.ACTIVE) & at(slots.ACCEPTED) & is_inside)
+            lanes = code.variable(step.has_moved & is_inside)
             with code.when(lanes):
                 samples = code.variables(row[: len(FRACTIONS)])
                 walker = _Walker(code, Quartic(code, samples), record, has_threshold)

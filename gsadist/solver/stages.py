@@ -65,7 +65,7 @@ class Stages:
                 with memory.rows(step, self.feeds, *r[1:s]) as (feed, *row):
                     memory.set(step, [(feed, self._sum(rodas5p.FEED[s][1:s], row))])
                 time, own = system.time + rodas5p.NODES[s] * self.h, rodas5p.FEED[s][s]
-                values = time, (rodas5p.D[s] - rodas5p.D[0]) * self.h, system.graph.number(own)
+                values = time, (rodas5p.D[s] - rodas5p.D[0]) * self.h, own
                 memory.set(step, zip(self.settings, values, strict=True))
                 call("remainders", r[s])
             call("solve", u[s], u[s - 1] if s > 1 else self.rates)

@@ -31,6 +31,9 @@ class Step:
         self.target, self.interpolates, gamma_h = memory.fresh(3)
         #: Per observed state: its value before the step, and the interpolant's coefficients.
         self.dense = {x: memory.fresh(4) for x in walk(system.outputs) if x in system.rates}
+        #: Of a lane after the step: whether its run has moved on, and whether it is at a stop.
+        self.has_moved = memory.at(slots.ACTIVE) & memory.at(slots.ACCEPTED)
+        self.is_at_stop = system.time + system.resolution / 4 >= memory.at(slots.STOP)
         self._aim(gamma_h)
         stages = Stages(system, memory, self.function, gamma_h)
         #: The new states, which overwrite a stage to keep the work array within the CPU's cache.
